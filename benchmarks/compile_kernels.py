@@ -19,7 +19,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from mswin_ext.ops.kernels import attention, launch, loss, norm, resize
+from mswin_ext.ops.kernels import activation, attention, launch, loss, norm, resize
 
 # The shared memory that one program may use, in KB, by compute capability.
 SHARED_KB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227}
@@ -32,9 +32,10 @@ def variants(dtype: torch.dtype) -> dict[str, tuple[ModuleType, tuple, tuple]]:
     shapes = (5, 64), (7, 32), (7, 64), (12, 32), (12, 64)
     found = {f"attention-{w}x{d}": (attention, (dtype, None, full), (w, d)) for w, d in shapes}
     for channels in (96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048):
-        found[f"norm-{channels}"] = norm, (full, None, None, full, full), (channels, dtype)
-        found[f"add-norm-{channels}"] = norm, (full, dtype, full, full, full), (channels, dtype)
+        found[f"norm-{channels}"] = norm, (full, None, None, None, full, full), (channels, dtype)
+        found[f"add-norm-{channels}"] = norm, (full, dtype, full, full, full, full), (channels, dtype)
     found |= {f"resize-{channels}": (resize, (dtype, dtype), (channels,)) for channels in (256, 512)}
+    found["gelu"] = activation, (dtype, full), (512,)
     return found | {"loss": (loss, (dtype, None), ()), "weighted-loss": (loss, (dtype, full), ())}
 
 

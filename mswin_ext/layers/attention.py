@@ -7,6 +7,12 @@ from torch import Tensor, nn
 from mswin_ext import ops
 from mswin_ext.errors import UserError
 from mswin_ext.layers.basic import Linear
+from mswin_ext.layers.routes import Route, route_for
+from mswin_ext.ops.attention import require_shift
+from mswin_ext.ops.attention_cpu import attend_rows
+from mswin_ext.ops.modes import without_autocast
+from mswin_ext.ops.pieces import Windows, map_windows, window_pieces
+from mswin_ext.ops.projection import linear_with_leading_bias
 
 
 class AttentionWeights(nn.Module):
@@ -39,44 +45,61 @@ class WindowAttention(nn.Module):
         super().__init__()
         if width % heads:
             raise UserError(f"A width of {width} does not split into {heads} attention heads: change either one.")
+        require_shift(window, shift)
         self.window, self.shift, self.scale, self.backend = window, shift, scale, backend
         self.project_query, self.attn_drop, self.drop = project_query, attn_drop, drop
         self.w_msa = AttentionWeights(width, heads, window, 3 if project_query else 2, qkv_bias)
 
-    def attend(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the attended values, and the bias that the output projection then needs.
+    def pieces(self, x: Tensor) -> list[Windows]:
+        """The map's windows, in pieces for `attend`."""
+        return window_pieces(x, self.w_msa.relative_position_bias_table, self.window, self.shift, x.shape[-1])
+
+    def out_bias(self) -> Tensor:
+        """The bias that the output projection needs after `attend`."""
+        qkv, proj = self.w_msa.qkv, self.w_msa.proj
+        if qkv.bias is None or (self.training and self.attn_drop):
+            return proj.bias
+        with without_autocast(proj.bias):
+            return F.linear(qkv.bias[-proj.in_features :], proj.weight, proj.bias)
+
+    def attend(self, x: Tensor, piece: Windows | None = None) -> Tensor:
+        """Return the attended values of a map, or of one piece's rows.
 
         Keys and values are projected without their biases, so that a padded token is all zeros. That is exact: a
         bias on every key cancels in the softmax, and one on every value passes through it to the output projection.
         Dropout breaks the second, since the weights no longer sum to one; the values then keep their bias.
         """
-        qkv, proj, width = self.w_msa.qkv, self.w_msa.proj, x.shape[-1]
+        weight, bias, width = self.w_msa.qkv.weight, self.w_msa.qkv.bias, self.w_msa.proj.in_features
+        if bias is not None and self.project_query:
+            qkv = linear_with_leading_bias(x, weight, bias[:width])
+        else:
+            qkv = ops.linear(x, weight)
+        query = None if self.project_query else x
+        if piece is not None:
+            return attend_rows(piece, qkv, query, self.scale)
         dropout = self.attn_drop if self.training else 0.0
-        query_bias = value_bias = None
-        out_bias: Tensor = proj.bias
-        if qkv.bias is not None:
-            if self.project_query:
-                query_bias = F.pad(qkv.bias[:width], (0, 2 * width))
-            if dropout:
-                value_bias = qkv.bias[-width:]
-            else:
-                out_bias = F.linear(qkv.bias[-width:], proj.weight, proj.bias)
-        values = ops.window_attention(
-            ops.linear(x, qkv.weight, query_bias),
+        return ops.window_attention(
+            qkv,
             self.w_msa.relative_position_bias_table,
             self.window,
             self.shift,
-            query=None if self.project_query else x,
+            query=query,
             scale=self.scale,
             dropout=dropout,
-            value_bias=value_bias,
+            value_bias=bias[-width:] if dropout and bias is not None else None,
             backend=self.backend,
         )
-        return values, out_bias
 
-    def forward(self, x: Tensor) -> Tensor:
-        values, bias = self.attend(x)
-        return F.dropout(ops.linear(values, self.w_msa.proj.weight, bias), self.drop, self.training)
+    def before_bias(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """On the fused route: the result without its last bias, and that bias."""
+        return ops.linear(self.attend(x), self.w_msa.proj.weight), self.out_bias()
+
+    def forward(self, x: Tensor, piece: Windows | None = None) -> Tensor:
+        if piece is None and route_for(self, x, self.backend) is Route.PIECES:
+            x = x.contiguous()
+            return map_windows(lambda each: self.forward(each.read(x), each), self.pieces(x), x)
+        out = ops.linear(self.attend(x, piece), self.w_msa.proj.weight, self.out_bias())
+        return F.dropout(out, self.drop, self.training)
 
     def extra_repr(self) -> str:
         return f"window={self.window}, shift={self.shift}"

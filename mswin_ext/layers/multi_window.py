@@ -1,14 +1,22 @@
 """MSwin's three ways to combine attention over several windows, each unshifted and shifted by half."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from torch import Tensor, float16, is_grad_enabled, nn
+import torch.nn.functional as F
+from torch import Tensor, cat, float16, is_grad_enabled, nn
 
 from mswin_ext import ops
 from mswin_ext.layers.attention import WindowAttention
 from mswin_ext.layers.basic import MLP, LayerNorm, Linear, recomputed
-from mswin_ext.layers.block import SwinBlock
+from mswin_ext.layers.block import SwinBlock, SwinBlocks
+from mswin_ext.layers.routes import Route, route_for
+from mswin_ext.ops.memory import empty_map
+from mswin_ext.ops.modes import without_autocast
+from mswin_ext.ops.pieces import map_tokens
+from mswin_ext.ops.projection import add_linear
+from mswin_ext.ops.replay import replayed
 
 
 def _shifted(windows: Sequence[int]) -> list[tuple[int, int]]:
@@ -24,29 +32,57 @@ class ParallelWindows(nn.Module):
         super().__init__()
         self.with_cp = with_cp
         self.norm1 = LayerNorm(width, backend=backend)
-        self.attns = nn.ModuleList(WindowAttention(width, heads, *pair, backend=backend) for pair in _shifted(windows))
+        self.attns: Any = nn.ModuleList(
+            WindowAttention(width, heads, *pair, backend=backend) for pair in _shifted(windows)
+        )
         self.reduce = Linear(len(self.attns) * width, width, bias=False)
         self.norm2 = LayerNorm(width, backend=backend)
-        self.ffn = MLP(width, int(mlp_ratio * width))
+        self.ffn = MLP(width, int(mlp_ratio * width), backend=backend)
+
+    def _folded(self) -> tuple[Tensor, list[Tensor], Tensor]:
+        """`reduce` taken apart, so that nothing is concatenated: matrices for x and each branch's values, and a bias.
+
+        A branch's output projection and its share of `reduce` act as one matrix.
+        """
+        shares = self.reduce.weight.unflatten(1, (len(self.attns), -1))
+        folded = [share @ each.w_msa.proj.weight for each, share in zip(self.attns, shares.unbind(1), strict=True)]
+        with without_autocast(shares):
+            return shares.sum(1), folded, F.linear(cat([each.out_bias() for each in self.attns]), self.reduce.weight)
 
     @staticmethod
-    def _branch(attention: WindowAttention, share: Tensor, normed: Tensor) -> Tensor:
-        """A branch's output projection and its share of `reduce` act as one matrix, so nothing is concatenated."""
-        values, bias = attention.attend(normed)
-        return ops.linear(values, share @ attention.w_msa.proj.weight, share @ bias)
+    def _branch(attention: WindowAttention, matrix: Tensor, normed: Tensor) -> Tensor:
+        return ops.linear(attention.attend(normed).flatten(0, 2), matrix)
+
+    def _on_whole_maps(self, x: Tensor, fused: bool) -> Tensor:
+        own, folded, bias = self._folded()
+        normed, attended = self.norm1(x), None
+        for attention, matrix in zip(self.attns, folded, strict=True):
+            if attended is None or (self.with_cp and is_grad_enabled()):
+                branch = recomputed(self.with_cp, self._branch, attention, matrix, normed)
+                attended = branch if attended is None else attended + branch
+            else:
+                attended = add_linear(attended, attention.attend(normed).flatten(0, 2), matrix)
+        assert attended is not None
+        early, late = (None, bias) if fused else (bias, None)
+        x, normed = self.norm2.after_adding(ops.linear(x, own, early), attended.view_as(x), bias=late)
+        return x + recomputed(self.with_cp, self.ffn, normed)
+
+    def _in_pieces(self, x: Tensor) -> Tensor:
+        own, folded, bias = self._folded()
+        total = ops.linear(x, own, bias).contiguous()
+        normed = map_tokens(self.norm1, x, empty_map(x.shape, total.dtype))
+        for attention, matrix in zip(self.attns, folded, strict=True):
+            for piece in attention.pieces(normed):
+                piece.add(total, ops.linear(attention.attend(piece.read(normed), piece), matrix))
+        return map_tokens(lambda rows: self.ffn(self.norm2(rows)).add_(rows), total, total)
 
     def forward(self, x: Tensor) -> Tensor:
-        shares = self.reduce.weight.unflatten(1, (len(self.attns), -1))
-        normed = self.norm1(x)
-        branches = (
-            recomputed(self.with_cp, self._branch, attention, share, normed)
-            for attention, share in zip(self.attns, shares.unbind(1), strict=True)
-        )
-        attended = next(branches)
-        for branch in branches:
-            attended = attended + branch if is_grad_enabled() else attended.add_(branch)
-        x, normed = self.norm2.after_adding(ops.linear(x, shares.sum(1)), attended)
-        return x + recomputed(self.with_cp, self.ffn, normed)
+        route = route_for(self, x, self.norm1.backend)
+        if route is Route.PIECES:
+            return self._in_pieces(x.contiguous())
+        if route is Route.FUSED and not (self.with_cp and is_grad_enabled()):
+            return replayed(self, partial(self._on_whole_maps, fused=True), x)
+        return self._on_whole_maps(x, route is Route.FUSED)
 
 
 class SequentialWindows(nn.Module):
@@ -54,7 +90,7 @@ class SequentialWindows(nn.Module):
 
     def __init__(self, width: int, heads: int, windows: Sequence[int], **block: Any) -> None:
         super().__init__()
-        self.blocks = nn.Sequential(*(SwinBlock(width, heads, *pair, **block) for pair in _shifted(windows)))
+        self.blocks = SwinBlocks(*(SwinBlock(width, heads, *pair, **block) for pair in _shifted(windows)))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.blocks(x)
@@ -67,6 +103,12 @@ class CrossWindows(SequentialWindows):
         super().__init__(width, heads, windows, project_query=False, **block)
 
     def forward(self, x: Tensor) -> Tensor:
+        first: Any = self.blocks[0]
+        if route_for(self, x, first.attn.backend) is Route.FUSED and not (first.with_cp and is_grad_enabled()):
+            return replayed(self, self._run, x)
+        return self._run(x)
+
+    def _run(self, x: Tensor) -> Tensor:
         if x.dtype == float16:
             # The sum doubles at each block, which can pass fp16's range. Under autocast the weights are in fp32.
             x = x.to(next(self.parameters()).dtype)

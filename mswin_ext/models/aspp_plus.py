@@ -79,7 +79,7 @@ class ASPPPlusHead(MapsHead):
         )
         self.embeds: Any = nn.ModuleList(Linear(width, channels) for width in (*self.in_channels, channels))
         self.fuse = Linear(len(self.embeds) * channels, channels)
-        self.mlp = MLP(channels, int(mlp_ratio * channels))
+        self.mlp = MLP(channels, int(mlp_ratio * channels), backend=self.backend)
         self.norm = LayerNorm(channels, backend=self.backend)
         nn.init.constant_(self.norm.weight, norm_scale)
 

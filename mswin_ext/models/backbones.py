@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mswin_ext.errors import UserError
 from mswin_ext.layers.basic import LayerNorm
-from mswin_ext.layers.block import SwinBlock
+from mswin_ext.layers.block import SwinBlock, SwinBlocks
 from mswin_ext.layers.patches import OverlapMerging, PatchEmbed, PatchMerging, to_planes
 from mswin_ext.weights.pretrained import load_pretrained
 
@@ -122,7 +122,7 @@ class FusedSwinTransformer(BaseModule):
                 # Never read. It is here so that checkpoints move both ways between this class and mmseg's.
                 each.attn.w_msa.register_buffer("relative_position_index", _position_index(window_size))
             merge = self._merge(width, strides[i + 1]) if i + 1 < len(depths) else nn.Identity()
-            self.stages.append(nn.ModuleDict(dict(blocks=nn.Sequential(*blocks), downsample=merge)))
+            self.stages.append(nn.ModuleDict(dict(blocks=SwinBlocks(*blocks), downsample=merge)))
         for i in self.out_indices:
             self.add_module(f"norm{i}", norm(self.num_features[i]))
 

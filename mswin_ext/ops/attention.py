@@ -56,15 +56,17 @@ def window_attention(
 
         return fused(qkv, query, table, window, shift, scale)
     if bare and is_eager_cpu(qkv):
-        return ChunkedAttention.apply(
-            qkv, query, position_bias(table.to(wide_dtype(qkv)), window), window, shift, scale
-        )
+        return ChunkedAttention.apply(qkv, query, table, window, shift, scale)
     return plain(qkv, query, table, window, shift, scale, dropout, value_bias)
 
 
-def _head_width(qkv: Tensor, query: Tensor | None, table: Tensor, window: int, shift: int) -> int:
+def require_shift(window: int, shift: int) -> None:
     if not 0 <= shift < window:
         raise UserError(f"A shift of {shift} does not fit a window of {window}: use 0 <= shift < window.")
+
+
+def _head_width(qkv: Tensor, query: Tensor | None, table: Tensor, window: int, shift: int) -> int:
+    require_shift(window, shift)
     if table.dim() != 2 or table.shape[0] != (2 * window - 1) ** 2:
         raise UserError(f"Window {window} needs a bias table of ({(2 * window - 1) ** 2}, heads), not {table.shape}.")
     parts = 3 if query is None else 2

@@ -3,104 +3,72 @@
 The backward pass computes the weights again instead of keeping them.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.memory import empty_map
-from mswin_ext.ops.modes import without_autocast
-from mswin_ext.ops.windows import seam_mask, window_tokens
-
-# The most numbers in a chunk's queries or scores, for each thread.
-CHUNK_ELEMENTS = 2**19
+from mswin_ext.ops.modes import wide_dtype, without_autocast
+from mswin_ext.ops.pieces import Windows, map_windows, window_pieces
+from mswin_ext.ops.windows import position_bias
 
 
-class _Chunk:
-    """Windows that share one seam mask. Moves their tokens between maps and (windows × heads, N, depth) batches."""
-
-    def __init__(self, tokens: Tensor, bias: Tensor, depth: int, spare: int) -> None:
-        self.bias, self.depth = bias, depth
-        self.heads, self.size = bias.shape[:2]
-        tokens = tokens[:, None].expand(-1, self.heads, -1).flatten()
-        self.padding = (tokens < 0).nonzero()[:, 0]
-        self.sources = tokens.clamp(min=0)
-        self.targets = tokens.index_fill(0, self.padding, spare)
-        self.head = torch.arange(self.heads).repeat_interleave(self.size).repeat(len(tokens) // self.heads // self.size)
-
-    def _rows(self, x: Tensor, tokens: Tensor, part: int) -> Tensor:
-        per_token = x.shape[-1] // self.depth
-        return (self.head + part * self.heads % per_token).add_(tokens, alpha=per_token)
-
-    def read(self, x: Tensor, part: int = 0) -> Tensor:
-        rows = x.view(-1, self.depth).index_select(0, self._rows(x, self.sources, part))
-        return rows.index_fill_(0, self.padding, 0).view(-1, self.size, self.depth).to(self.bias.dtype)
-
-    def write(self, x: Tensor, values: Tensor, part: int = 0) -> None:
-        x.view(-1, self.depth).index_copy_(0, self._rows(x, self.targets, part), values.flatten(0, 1).to(x.dtype))
-
-    def attend(self, qkv: Tensor, query: Tensor | None, scale: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The scaled queries, the keys, the values and the attention weights."""
-        q, k, v = self.read(qkv if query is None else query).mul_(scale), self.read(qkv, -2), self.read(qkv, -1)
-        scores = torch.bmm(q, k.mT)
-        scores.view(-1, *self.bias.shape).add_(self.bias)
-        return q, k, v, scores.softmax(-1)
+def _by_head(piece: Windows, qkv: Tensor, query: Tensor | None) -> list[Tensor]:
+    return [*piece.by_head(qkv, 3)] if query is None else [*piece.by_head(query, 1), *piece.by_head(qkv, 2)]
 
 
-def _chunks(shape: torch.Size, bias: Tensor, window: int, shift: int) -> Iterator[_Chunk]:
-    batch, height, width, channels = shape
-    heads, size = bias.shape[:2]
-    depth = channels // heads
-    index, region = (t.flatten(0, 1) for t in window_tokens(height, width, window, shift, bias.device))
-    tokens = torch.where(index < 0, -1, index + torch.arange(batch)[:, None, None] * (height * width))
-    step = max(1, CHUNK_ELEMENTS * torch.get_num_threads() // (heads * size * max(size, depth)))
-    # The region of a window's last token tells which seams cross the window.
-    for seams in region[:, -1].unique().tolist():
-        alike = region[:, -1] == seams
-        masked = bias + seam_mask(region[alike][0]) if seams else bias
-        for part in tokens[:, alike].flatten(0, 1).split(step):
-            yield _Chunk(part, masked, depth, spare=batch * height * width)
+def _read(piece: Windows, qkv: Tensor, query: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    return piece.read(qkv), None if query is None else piece.read(query)
 
 
-def _with_spare_token(like: Tensor, channels: int) -> Tensor:
-    """An empty flat map with one token too many, where the results of padding tokens go."""
-    return empty_map((like.shape[:3].numel() + 1, channels), like.dtype)
+def attend_rows(piece: Windows, qkv: Tensor, query: Tensor | None, scale: float | None) -> Tensor:
+    """`window_attention` on the rows of one piece, with no gradient."""
+    q, k, v = _by_head(piece, qkv, query)
+    with without_autocast(qkv):
+        out = F.scaled_dot_product_attention(q, k, v, piece.score_term().detach(), scale=scale)
+    return piece.as_rows(out[None]).to(qkv.dtype)
 
 
 class ChunkedAttention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, qkv: Tensor, query: Tensor | None, bias: Tensor, window: int, shift: int, scale: float
+        ctx: Any, qkv: Tensor, query: Tensor | None, table: Tensor, window: int, shift: int, scale: float
     ) -> Tensor:
         qkv, query = qkv.contiguous(), None if query is None else query.contiguous()
-        ctx.save_for_backward(qkv, query, bias)
+        ctx.save_for_backward(qkv, query, table)
         ctx.settings = window, shift, scale
-        shape = torch.Size((*qkv.shape[:3], qkv.shape[3] // (3 if query is None else 2)))
-        out = _with_spare_token(qkv, shape[3])
-        with without_autocast(qkv):
-            for chunk in _chunks(shape, bias, window, shift):
-                _, _, v, weights = chunk.attend(qkv, query, scale)
-                chunk.write(out, torch.bmm(weights, v))
-        return out.resize_(shape)
+        pieces = window_pieces(qkv, table, window, shift, qkv.shape[3] // 3)
+        return map_windows(lambda piece: attend_rows(piece, *_read(piece, qkv, query), scale), pieces, qkv)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        qkv, query, bias = ctx.saved_tensors
+        qkv, query, table = ctx.saved_tensors
         window, shift, scale = ctx.settings
-        grad = grad.contiguous()
-        d_qkv, d_bias = _with_spare_token(qkv, qkv.shape[3]), torch.zeros_like(bias)
-        d_query = d_qkv if query is None else _with_spare_token(query, query.shape[3])
+        grad, table = grad.contiguous(), table.detach().to(wide_dtype(qkv)).requires_grad_()
+        d_qkv = empty_map(qkv.shape, qkv.dtype)
+        d_query = None if query is None else empty_map(query.shape, query.dtype)
+        pieces = window_pieces(qkv, table, window, shift, max(grad.shape[3], table.shape[1] * window**2))
+        d_bias = torch.zeros_like(pieces[0].bias)
         with without_autocast(qkv):
-            for chunk in _chunks(grad.shape, bias, window, shift):
-                q, k, v, weights = chunk.attend(qkv, query, scale)
-                d_out = chunk.read(grad)
-                d_scores = torch._softmax_backward_data(torch.bmm(d_out, v.mT), weights, -1, weights.dtype)
-                d_bias += d_scores.view(-1, *bias.shape).sum(0)
-                chunk.write(d_query, torch.bmm(d_scores, k).mul_(scale))
-                chunk.write(d_qkv, torch.bmm(d_scores.mT, q), -2)
-                chunk.write(d_qkv, torch.bmm(weights.mT, d_out), -1)
-        d_qkv.resize_(qkv.shape)
-        return d_qkv, None if query is None else d_query.resize_(query.shape), d_bias, None, None, None
+            for piece in pieces:
+                q, k, v = (part.contiguous() for part in _by_head(piece, *_read(piece, qkv, query)))
+                d_out = piece.by_head(piece.read(grad), 1)[0].contiguous()
+                scores = q @ k.mT
+                weights = torch.add(piece.score_term(), scores, alpha=scale, out=scores).softmax(-1)
+                d_scores = torch._softmax_backward_data(d_out @ v.mT, weights, -1, weights.dtype)
+                d_bias += d_scores.sum(0)
+                d_parts = q.new_empty(3, *q.shape)
+                for a, b, factor, out in zip(
+                    (d_scores, d_scores.mT, weights.mT), (k, q, d_out), (scale, scale, 1), d_parts, strict=True
+                ):
+                    out.flatten(0, 1).baddbmm_(a.flatten(0, 1), b.flatten(0, 1), beta=0, alpha=factor)
+                if d_query is not None:
+                    piece.write(d_query, piece.as_rows(d_parts[:1]))
+                piece.write(d_qkv, piece.as_rows(d_parts if d_query is None else d_parts[1:]))
+        with torch.enable_grad():
+            (d_table,) = torch.autograd.grad(position_bias(table, window), table, d_bias)
+        return d_qkv, d_query, d_table.clone(memory_format=torch.contiguous_format), None, None, None

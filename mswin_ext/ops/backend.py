@@ -41,13 +41,25 @@ def takes_kernel(op: str, backend: str, tensors: tuple[Tensor | None, ...], *var
     return _choose(op, backend, device, dtypes, variant, with_grad, limit)
 
 
-def _choose(
-    op: str, backend: str, device: torch.device, dtypes: tuple, variant: tuple, with_grad: bool, limit: str
-) -> bool:
+def has_kernels(x: Tensor, backend: str) -> bool:
+    """Whether kernels run on this tensor's device at all. Each call may still be beyond its kernel."""
+    backend = resolved(backend)
+    return backend != "plain" and not _device_obstacle(x.device, backend == "triton")
+
+
+def resolved(backend: str) -> str:
+    """The backend, once the environment has had its say."""
     if backend == "auto":
         backend = os.environ.get("MSWIN_BACKEND") or backend
     if backend not in BACKENDS:
         raise UserError(f"{backend!r} is no backend: set `backend` or MSWIN_BACKEND to one of {', '.join(BACKENDS)}.")
+    return backend
+
+
+def _choose(
+    op: str, backend: str, device: torch.device, dtypes: tuple, variant: tuple, with_grad: bool, limit: str
+) -> bool:
+    backend = resolved(backend)
     if backend == "plain":
         return False
     reason = _device_obstacle(device, backend == "triton")
@@ -56,7 +68,7 @@ def _choose(
     if reason and backend == "triton":
         raise UserError(f'{subject} not usable: {reason}. Use the backend "auto" or "plain".')
     if reason:
-        _say_once(f"{subject} not in use: {reason}. Running plain PyTorch.")
+        say_once(f"{subject} not in use: {reason}. Running plain PyTorch.")
     return not reason
 
 
@@ -66,7 +78,7 @@ _choose._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @cache
-def _say_once(message: str) -> None:
+def say_once(message: str) -> None:
     logger.warning(message)
 
 
@@ -92,8 +104,13 @@ def _variant_obstacle(op: str, device: torch.device, dtypes: tuple, variant: tup
     for dtype in dtypes:
         if dtype is not None and dtype not in KERNEL_DTYPES:
             return f"it does not take {dtype}"
+    return failed_check(f"mswin_ext.ops.kernels.{op}", device, dtypes, variant, with_grad)
+
+
+def failed_check(module: str, device: torch.device, dtypes: tuple, variant: tuple, with_grad: bool) -> str:
+    """Why this module's `fused` fails its self-check, or nothing if it passes."""
     try:
-        self_check(importlib.import_module(f"mswin_ext.ops.kernels.{op}"), device, dtypes, variant, with_grad)
+        self_check(importlib.import_module(module), device, dtypes, variant, with_grad)
     except torch.cuda.OutOfMemoryError:
         raise
     except Exception as error:  # Triton, its assembler, the C compiler and the driver each raise their own kinds.

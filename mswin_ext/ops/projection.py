@@ -1,4 +1,4 @@
-"""The linear layer, through whichever CPU library runs it faster."""
+"""Linear maps, with as few passes over their results as may be, and through whichever CPU library is faster."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.memory import LARGE_BYTES, empty_map
-from mswin_ext.ops.modes import autocast_dtype, is_eager_cpu
+from mswin_ext.ops.modes import autocast_dtype, is_compiling, is_eager_cpu, is_exporting
 
 # MKL, behind `F.linear`, leaves AVX-512 unused on AMD processors (the only ones with SSE4a); oneDNN, behind the
 # convolutions, uses it. The rule reads the processor and not a clock, so that a run repeats bit for bit.
@@ -28,6 +28,38 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if is_eager_cpu(x) and _is_large(x, weight):
         return _LargeLinear.apply(x, weight, bias)
     return F.linear(x, weight, bias)
+
+
+def add_linear(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """`total + linear(x, weight)` for (tokens, C) matrices. It may overwrite `total`, as part of the product."""
+    if is_compiling() or is_exporting() or x.is_meta or (x.is_cpu and PREFER_ONEDNN):
+        return total + linear(x, weight)
+    return total.addmm_(x.to(total.dtype), weight.to(total.dtype).t())
+
+
+def linear_with_leading_bias(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear`, with a bias on its first `len(bias)` outputs only. Only those are summed for the bias's gradient."""
+    count, recording = bias.shape[0], is_compiling() or is_exporting()
+    if is_eager_cpu(x):
+        # A CPU's product first spreads the bias over its whole result, which costs more than this.
+        out = linear(x, weight)
+        out.detach()[..., :count] += bias.detach()
+    else:
+        out = linear(x, weight, F.pad(bias if recording else bias.detach(), (0, weight.shape[0] - count)))
+    return _LeadingBias.apply(out, bias) if bias.requires_grad and torch.is_grad_enabled() and not recording else out
+
+
+class _LeadingBias(torch.autograd.Function):
+    """Gives a gradient to a bias that is in the map already."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor) -> Tensor:
+        ctx.count, ctx.dtype = len(bias), bias.dtype
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad, grad.flatten(0, -2)[:, : ctx.count].sum(0, dtype=ctx.dtype)
 
 
 def _is_large(x: Tensor, weight: Tensor) -> bool:
@@ -56,10 +88,10 @@ class _LargeLinear(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        (x, weight), needs, grad = ctx.saved_tensors, ctx.needs_input_grad, grad.contiguous()
         rows = grad.reshape(-1, grad.shape[-1])
         return (
-            _product(rows, weight).view(x.shape) if needs[0] else None,
+            _product(grad, weight) if needs[0] else None,
             rows.t() @ x.reshape(len(rows), -1) if needs[1] else None,
             rows.sum(0) if needs[2] else None,
         )

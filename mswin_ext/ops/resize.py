@@ -8,6 +8,8 @@ from torch import Tensor
 
 from mswin_ext.errors import UserError
 from mswin_ext.ops.backend import takes_kernel
+from mswin_ext.ops.memory import empty_map
+from mswin_ext.ops.modes import is_eager_cpu
 
 
 def resize_add(base: Tensor, x: Tensor, backend: str = "auto") -> Tensor:
@@ -18,6 +20,11 @@ def resize_add(base: Tensor, x: Tensor, backend: str = "auto") -> Tensor:
         from mswin_ext.ops.kernels.resize import fused
 
         return fused(base, x)
+    if is_eager_cpu(x) and not torch.is_grad_enabled() and base.dtype == x.dtype == torch.float32:
+        out = empty_map(base.shape, x.dtype)
+        source, target = x.permute(0, 3, 1, 2), out.permute(0, 3, 1, 2)
+        torch.ops.aten.upsample_bilinear2d.out(source, base.shape[1:3], False, out=target)
+        return out.add_(base)
     return plain(base, x)
 
 

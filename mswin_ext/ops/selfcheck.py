@@ -37,9 +37,14 @@ def _compare(kernel: ModuleType, device: torch.device, dtypes: tuple, variant: t
     # The reference runs in fp64 on the CPU, where no TF32 setting can blur it.
     expected = _results(kernel.plain, [_moved(a, torch.device("cpu"), torch.float64) for a in arguments])
     found = _results(kernel.fused, [_moved(a, device, None) for a in arguments])
+    require_close(found, expected)
+
+
+def require_close(found: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    """Raises unless each result is within the tolerance of the coarsest dtype found."""
     tolerance = max(TOLERANCE.get(t.dtype, 0.0) for t in found.values())
     for name, reference in expected.items():
-        error = float((found[name].cpu().double() - reference).abs().max())
+        error = float((found[name].to(reference) - reference).abs().max())
         # A count may be off by one where rounding decides a near tie.
         allowed = tolerance * max(float(reference.abs().max()), 1.0) if reference.is_floating_point() else 1
         if not error <= allowed:

@@ -18,7 +18,7 @@ from mswin_ext.ops import backend
 @pytest.fixture
 def first_use():
     """Forgets what was checked and said, before the test and after it."""
-    caches = backend._say_once, backend._device_obstacle, backend._variant_obstacle
+    caches = backend.say_once, backend._device_obstacle, backend._variant_obstacle
     for cache in caches:
         cache.cache_clear()
     yield
@@ -131,7 +131,7 @@ def test_a_setting_that_fails_gives_way_to_the_next(device, unchecked, monkeypat
 
 
 class Network(torch.nn.Module):
-    """All four kernels, from a map to a loss."""
+    """All five kernels, from a map to a loss."""
 
     def __init__(self, choice):
         super().__init__()
@@ -143,7 +143,7 @@ class Network(torch.nn.Module):
         qkv = self.qkv(ops.layer_norm(x, self.norm.weight, self.norm.bias, 1e-5, self.choice))
         branch = ops.window_attention(qkv, self.table, 3, 1, backend=self.choice)
         x, normed = ops.add_layer_norm(x, branch, None, self.norm.weight, self.norm.bias, 1e-5, self.choice)
-        x = ops.resize_add(x, normed[:, :2, :2], self.choice)
+        x = ops.resize_add(x, ops.bias_gelu(normed, self.norm.bias, self.choice)[:, :2, :2], self.choice)
         return ops.upsampled_cross_entropy(x.permute(0, 3, 1, 2), labels, backend=self.choice)[0] / labels.numel()
 
 
@@ -193,7 +193,7 @@ def test_first_use_inside_one_compiled_graph_for_all_sizes(choice, device, first
 
 def test_kernels_compile_and_fit_for_gpus_that_are_not_here(device, tmp_path):
     script = Path(__file__).parents[2] / "benchmarks" / "compile_kernels.py"
-    names = ["attention-5x64", "attention-12x32", "add-norm-96", "resize-512", "weighted-loss"]
+    names = ["attention-5x64", "attention-12x32", "add-norm-96", "gelu", "resize-512", "weighted-loss"]
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, script, *names, "--gpus", "80", "90"]
     report = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -98,16 +98,24 @@ def test_norm(seed, device):
     shape = 3, rng.randint(1, 7), rng.randint(1, 7), rng.choice([5, 96, 512, 1536])
     keep = torch.tensor([0, 1.25, 1.25]) if seed >= 6 else None
     inputs = [strided(shape[3]), strided(shape[3]), strided(*shape, dtype=rng.choice([FP32, dtype])) + 3]
-    inputs += [strided(*shape, dtype=dtype)] * (seed >= 3)
+    inputs += [strided(*shape, dtype=dtype)] * (seed >= 3) + [strided(shape[3])] * (seed in (4, 6, 8))
 
-    def normalise(backend, weight, bias, x, branch=None):
+    def normalise(backend, weight, bias, x, branch=None, branch_bias=None):
         with torch.autocast(x.device.type, dtype, enabled=backend == "triton" and dtype != FP32):
             if branch is None:
                 return ops.layer_norm(x, weight, bias, 1e-3, backend)
             factor = None if keep is None else keep.to(x.device)
-            return ops.add_layer_norm(x, branch, factor, weight, bias, 1e-3, backend)[::-1]
+            return ops.add_layer_norm(x, branch, factor, weight, bias, 1e-3, backend, branch_bias)[::-1]
 
     assert compare(normalise, inputs, device, dtype)[0].dtype == dtype
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bias_gelu(seed, device):
+    rng, dtype = seeded(seed), [FP32, FP16, BF16][seed % 3]
+    shape = 2, rng.randint(1, 7), rng.randint(1, 9), rng.choice([1, 24, 128, 300])
+    inputs = [strided(*shape, dtype=dtype) * rng.choice([1, 30]), strided(shape[3])]
+    assert compare(lambda backend, *a: ops.bias_gelu(*a, backend), inputs, device, dtype)[0].dtype == dtype
 
 
 def test_norm_kernel_refuses_a_smaller_branch(device):

@@ -11,14 +11,14 @@ from torch.testing import assert_close
 
 from mswin_ext import ops
 from mswin_ext.errors import UserError
-from mswin_ext.ops import attention, attention_cpu, loss_cpu, projection
+from mswin_ext.ops import attention, loss_cpu, pieces, projection
 
 DOUBLE = {"dtype": torch.float64, "requires_grad": True}
 
 
 @pytest.fixture(params=["in pieces", "definition"])
 def attention_path(request, monkeypatch):
-    monkeypatch.setattr(attention_cpu, "CHUNK_ELEMENTS", 3000)
+    monkeypatch.setattr(pieces, "PIECE_ELEMENTS", 3000)
     if request.param == "definition":
         monkeypatch.setattr(attention, "is_eager_cpu", lambda x: False)
 
@@ -140,6 +140,7 @@ def test_linear_as_a_convolution(monkeypatch):
         lambda z: ops.window_attention(z(1, 4, 4, 10), z(81, 2), 5, 0),
         lambda z: ops.window_attention(z(1, 4, 4, 8), z(81, 2), 5, 0, query=z(1, 4, 3, 4)),
         lambda z: ops.layer_norm(z(1, 4, 4, 8), z(4), z(4), 1e-5),
+        lambda z: ops.bias_gelu(z(1, 4, 4, 8), z(1)),
         lambda z: ops.resize_add(z(2, 4, 4, 8), z(1, 2, 2, 8)),
         lambda z: ops.upsampled_cross_entropy(z(2, 3, 2, 2), z(1, 4, 4).long()),
         lambda z: ops.upsampled_cross_entropy(z(1, 3, 2, 2), z(1, 4, 4).long(), z(2)),

@@ -1,4 +1,4 @@
-"""Drop path, residual add, LayerNorm and the cast for the next projection, in one pass."""
+"""A branch's bias, drop path, the residual add, LayerNorm and the cast for the next projection, in one pass."""
 
 # Triton reads annotations as its own types, so device functions go without.
 # ruff: noqa: ANN001, ANN202
@@ -49,13 +49,16 @@ def _standardise(x, mask, eps, CHANNELS: tl.constexpr):
 
 @triton.jit(do_not_specialize=SIZES)
 def _forward(
-    X, branch, keep, weight, bias, normed, summed, eps, tokens, per_sample,
+    X, branch, branch_bias, keep, weight, bias, normed, summed, eps, tokens, per_sample,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     token, cells, mask = _tile(tl.program_id(0), tokens, CHANNELS, ROWS, BLOCK)
     x = tl.load(X + cells, mask, 0.0)
     if branch is not None:
-        added = _kept(tl.load(branch + cells, mask, 0.0).to(tl.float32), keep, token, tokens, per_sample)
+        added = tl.load(branch + cells, mask, 0.0).to(tl.float32)
+        if branch_bias is not None:
+            added += _per_channel(branch_bias, CHANNELS, BLOCK)
+        added = _kept(added, keep, token, tokens, per_sample)
         x = (x.to(tl.float32) + added).to(summed.dtype.element_ty)
         tl.store(summed + cells, x, mask)
     unit, _ = _standardise(x.to(tl.float32), mask, eps, CHANNELS)
@@ -65,11 +68,15 @@ def _forward(
 @triton.jit(do_not_specialize=SIZES)
 def _backward(
     summed, keep, weight, d_normed, d_summed, d_x, d_branch, partial, eps, tokens, per_sample,
-    CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+    CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, SUMS: tl.constexpr,
 ):  # fmt: skip
-    """A program walks over many tokens and writes its share of the parameters' gradients once: no atomics."""
+    """A program walks over many tokens and writes its share of the parameters' gradients once: no atomics.
+
+    There are SUMS of those: the weight's, the bias's, and as a third that of the branch's bias.
+    """
     gain = _per_channel(weight, CHANNELS, BLOCK)
     d_weight, d_bias = tl.zeros((ROWS, BLOCK), tl.float32), tl.zeros((ROWS, BLOCK), tl.float32)
+    d_branch_bias = tl.zeros((ROWS, BLOCK), tl.float32)
     for index in range(tl.program_id(0), tl.cdiv(tokens, ROWS), tl.num_programs(0)):
         token, cells, mask = _tile(index, tokens, CHANNELS, ROWS, BLOCK)
         unit, factor = _standardise(tl.load(summed + cells, mask, 0.0).to(tl.float32), mask, eps, CHANNELS)
@@ -81,12 +88,17 @@ def _backward(
         grad *= factor
         if d_branch is not None:
             grad += tl.load(d_summed + cells, mask, 0.0).to(tl.float32)
-            tl.store(d_branch + cells, _kept(grad, keep, token, tokens, per_sample), mask)
+            kept = _kept(grad, keep, token, tokens, per_sample)
+            tl.store(d_branch + cells, kept, mask)
+            if SUMS == 3:
+                d_branch_bias += tl.where(mask, kept, 0.0)
         tl.store(d_x + cells, grad, mask)
     channel = tl.arange(0, BLOCK)
-    partial += tl.program_id(0) * 2 * CHANNELS + channel
+    partial += tl.program_id(0) * SUMS * CHANNELS + channel
     tl.store(partial, tl.sum(d_weight, 0), channel < CHANNELS)
     tl.store(partial + CHANNELS, tl.sum(d_bias, 0), channel < CHANNELS)
+    if SUMS == 3:
+        tl.store(partial + 2 * CHANNELS, tl.sum(d_branch_bias, 0), channel < CHANNELS)
 
 
 def _tiling(x: Tensor) -> tuple[int, tuple[int, ...], int]:
@@ -99,12 +111,19 @@ def _tiling(x: Tensor) -> tuple[int, tuple[int, ...], int]:
 
 @operator
 def _norm(
-    x: Tensor, branch: Tensor | None, keep: Tensor | None, weight: Tensor, bias: Tensor, eps: float, dtype: torch.dtype
+    x: Tensor,
+    branch: Tensor | None,
+    branch_bias: Tensor | None,
+    keep: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float,
+    dtype: torch.dtype,
 ) -> list[Tensor]:
     normed = x.new_empty(x.shape, dtype=dtype)
     summed = None if branch is None else x.new_empty(x.shape, dtype=torch.promote_types(x.dtype, branch.dtype))
     tiles, sizes, warps = _tiling(x)
-    inputs = map(dense, (x, branch, keep, weight, bias))
+    inputs = map(dense, (x, branch, branch_bias, keep, weight, bias))
     launch(_forward, (tiles,), *inputs, normed, summed, eps, *sizes, num_warps=warps)
     return [normed] if summed is None else [normed, summed]
 
@@ -119,14 +138,15 @@ def _norm_backward(
     eps: float,
     x_dtype: torch.dtype,
     branch_dtype: torch.dtype | None,
+    sums: int,
 ) -> list[Tensor]:
     d_x = summed.new_empty(summed.shape, dtype=x_dtype)
     d_branch = None if branch_dtype is None else summed.new_empty(summed.shape, dtype=branch_dtype)
     tiles, sizes, warps = _tiling(summed)
     programs = 1 if is_fake(summed) else walker_count(tiles, 4, 1, summed.device)
-    partial = summed.new_empty(programs, 2, summed.shape[-1], dtype=torch.float32)
+    partial = summed.new_empty(programs, sums, summed.shape[-1], dtype=torch.float32)
     tensors = *map(dense, (summed, keep, weight, d_normed, d_summed)), d_x, d_branch, partial
-    launch(_backward, (programs,), *tensors, eps, *sizes, num_warps=warps)
+    launch(_backward, (programs,), *tensors, eps, *sizes, sums, num_warps=warps)
     return [partial.sum(0), d_x] if d_branch is None else [partial.sum(0), d_x, d_branch]
 
 
@@ -136,31 +156,34 @@ class _Norm(torch.autograd.Function):
         ctx: Any,
         x: Tensor,
         branch: Tensor | None,
+        branch_bias: Tensor | None,
         keep: Tensor | None,
         weight: Tensor,
         bias: Tensor,
         eps: float,
         dtype: torch.dtype,
     ) -> tuple[Tensor, ...]:
-        outputs = _norm(x, branch, keep, weight, bias, eps, dtype)
+        outputs = _norm(x, branch, branch_bias, keep, weight, bias, eps, dtype)
         ctx.save_for_backward(x if branch is None else outputs[1], keep, weight)
-        ctx.settings = eps, x.dtype, None if branch is None else branch.dtype
+        ctx.settings = eps, x.dtype, None if branch is None else branch.dtype, 2 if branch_bias is None else 3
         return tuple(outputs)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_normed: Tensor, d_summed: Tensor | None = None) -> tuple[Tensor | None, ...]:
         d_parameters, d_x, *d_branch = _norm_backward(*ctx.saved_tensors, d_normed, d_summed, *ctx.settings)
-        return d_x, d_branch[0] if d_branch else None, None, d_parameters[0], d_parameters[1], None, None
+        d_weight, d_bias, *d_branch_bias = d_parameters.unbind()
+        of_branch = d_branch[0] if d_branch else None, d_branch_bias[0] if d_branch_bias else None
+        return d_x, *of_branch, None, d_weight, d_bias, None, None
 
 
-def fused(
-    x: Tensor, branch: Tensor | None, keep: Tensor | None, weight: Tensor, bias: Tensor, eps: float, dtype: torch.dtype
-) -> tuple[Tensor, ...]:
-    return _Norm.apply(x, branch, keep, weight, bias, float(eps), dtype)
+def fused(*arguments: Any) -> tuple[Tensor, ...]:
+    """Takes the arguments of `plain`."""
+    return _Norm.apply(*arguments[:-2], float(arguments[-2]), arguments[-1])
 
 
 def trial(draw: Callable, channels: int, dtype: torch.dtype) -> tuple:
     """Tokens enough for every program to loop, and to leave the last tile part empty."""
     size = 3, 1, 2731 // channels + 2, channels
-    return draw(0, *size), draw(1, *size), draw(2, 3, grad=False), draw(3, channels), draw(4, channels), 1e-5, dtype
+    branch = draw(1, *size), draw(2, channels), draw(3, 3, grad=False)
+    return draw(0, *size), *branch, draw(4, channels), draw(5, channels), 1e-5, dtype

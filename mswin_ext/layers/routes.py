@@ -1,0 +1,59 @@
+"""How a layer is run. Every route computes the same function."""
+
+from enum import Enum
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as modules
+
+from mswin_ext.ops.backend import has_kernels
+from mswin_ext.ops.modes import is_compiling, is_eager_cpu, is_exporting
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_FROM_TORCH = nn.Sequential, nn.ModuleList, nn.Dropout, nn.GELU
+
+
+class Route(Enum):
+    # Each part is called in turn, on the whole map.
+    PARTS = 1
+    # Kernels take in the biases and residual adds of their neighbours, and launches may be replayed.
+    FUSED = 2
+    # Prediction on a CPU: the whole layer runs on one cache-sized piece of the map at a time.
+    PIECES = 3
+
+
+def _is_as_built(part: nn.Module) -> bool:
+    """Whether a module is one of the usual ones, with its own parameters and no dropout at work."""
+    kind, state = type(part), vars(part)
+    return (
+        (kind in _FROM_TORCH or kind.__module__.startswith("mswin_ext.layers."))
+        and "weight" not in state
+        and (not hasattr(kind, "is_intact") or kind.is_intact(part))
+        and not (part.training and (state.get("p") or state.get("drop") or state.get("attn_drop")))
+        and all(p is None or type(p) is nn.Parameter or _is_stand_in(p) for p in part._parameters.values())
+    )
+
+
+def _is_stand_in(parameter: Tensor) -> bool:
+    return type(parameter) is Tensor and parameter.is_leaf
+
+
+def _is_watched(part: nn.Module) -> bool:
+    state = vars(part)
+    return "forward" in state or any(state[hooks] for hooks in _HOOKS)
+
+
+def route_for(layer: nn.Module, x: Tensor, backend: str) -> Route:
+    """A layer with a hooked or replaced part always calls its parts, since other routes pass some of them by."""
+    if is_compiling() or is_exporting():
+        return Route.PARTS
+    if has_kernels(x, backend):
+        route = Route.FUSED
+    elif is_eager_cpu(x) and not torch.is_grad_enabled() and not layer.training:
+        route = Route.PIECES
+    else:
+        return Route.PARTS
+    watched = any(getattr(modules, f"_global{hooks}") for hooks in _HOOKS)
+    if watched or not all(_is_as_built(part) and (part is layer or not _is_watched(part)) for part in layer.modules()):
+        return Route.PARTS
+    return route
