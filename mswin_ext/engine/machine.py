@@ -9,11 +9,13 @@ from mmseg.registry import HOOKS
 
 from mswin_ext.engine.loaders import fit_loader
 from mswin_ext.engine.wrappers import built_loops, device_of, segmentor_of
+from mswin_ext.models.batch_norm import unblock_sync_norms
+from mswin_ext.ops.backend import resolved
 
 
 @HOOKS.register_module()
 class MachineHook(Hook):
-    """Limits loader workers to the cores, and feeds a GPU through pinned memory."""
+    """Limits loader workers to the cores, feeds a GPU through pinned memory, and spares SyncBN its waits."""
 
     def __init__(self) -> None:
         # PyTorch warns of too many workers as a loader is built, which is before we lower their number.
@@ -26,6 +28,10 @@ class MachineHook(Hook):
             if not hasattr(loop, "dataloader_iterator"):
                 fit_loader(loop.dataloader, device)
         segmentor_of(runner.model).data_preprocessor._non_blocking = device.type == "cuda"
+
+    def before_train(self, runner: Runner) -> None:
+        if is_distributed() and resolved("auto") != "plain":
+            unblock_sync_norms(runner.model)
 
     def before_val(self, runner: Runner) -> None:
         # Without SyncBN each process has statistics of its own, and the score has to be that of the saved ones.
