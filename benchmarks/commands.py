@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from mmengine import Config
 from mmengine.hooks import Hook
-from networks import CALLS, ROUNDS, Size, step_contenders, twins
+from networks import PLAN, Size, step_contenders, twins
 from PIL import Image
 from stock import stock_model
 from timing import ON_GPU, Timing, race, row
@@ -90,7 +90,7 @@ def _quietly(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return quiet
 
 
-def testing(folder: Path, config: str, count: int, size: Size, tta: bool) -> Iterator[str]:
+def testing(folder: Path, config: str, count: int, size: Size, tta: bool, rounds: int = 3) -> Iterator[str]:
     """`tools/test.py` beside mmseg's own test.py. They must find the same pixel accuracy, to within rounding."""
     our_config, ours, stock_config, stock = _setup(folder, config, count, size)
     flags = ["--tta"] * tta
@@ -104,11 +104,11 @@ def testing(folder: Path, config: str, count: int, size: Size, tta: bool) -> Ite
             runpy.run_path(str(MMSEG / "tools/test.py"), run_name="__main__")
         return torch.tensor(100 - json.loads(max((folder / "stock").glob("*/2*.json")).read_text())["aAcc"])
 
-    timings = race(dict(ours=_quietly(run_ours), stock=_quietly(run_stock)), rounds=3 if ON_GPU else 1)
+    timings = race(dict(ours=_quietly(run_ours), stock=_quietly(run_stock)), rounds=rounds)
     yield row(f"tools/test.py{' --aug-test' * tta}, {config}, {count} photos of {size[0]} x {size[1]}", timings)
 
 
-def predicting(folder: Path, config: str, count: int, size: Size) -> Iterator[str]:
+def predicting(folder: Path, config: str, count: int, size: Size, rounds: int = 3) -> Iterator[str]:
     """`mswin predict` beside `MMSegInferencer`, each writing a mask and an overlay for every photo."""
     _, ours, stock_config, stock = _setup(folder, config, count, size)
     photos, out = folder / "data/leftImg8bit/val/city", folder / "predicted"
@@ -126,7 +126,7 @@ def predicting(folder: Path, config: str, count: int, size: Size) -> Iterator[st
         MMSegInferencer(stock_config, stock)(str(photos), out_dir=str(out))
         return class_shares(out / "pred")
 
-    timings = race(dict(ours=_quietly(run_ours), stock=_quietly(run_stock)), rounds=3 if ON_GPU else 1)
+    timings = race(dict(ours=_quietly(run_ours), stock=_quietly(run_stock)), rounds=rounds)
     yield row(f"mswin predict against MMSegInferencer, {config}, {count} photos of {size[0]} x {size[1]}", timings)
 
 
@@ -148,11 +148,11 @@ def training_loop(folder: Path, config: str, batch: int, crop: Size, steps: int)
     cfg = _on_cityscapes(config, cityscapes_folder(folder / "data", 4 * batch, (1024, 2048)))
     cfg.model.data_preprocessor.size = cfg.train_dataloader.dataset.pipeline[2].crop_size = crop
     cfg.train_dataloader.batch_size = batch
-    bare = race(dict(ours=step_contenders(cfg, batch, crop, compiled=False)[0]["ours"]), ROUNDS, CALLS)["ours"]
+    bare = race(dict(ours=step_contenders(cfg, batch, crop, compiled=False)[0]["ours"]), *PLAN)["ours"]
     cfg.update(val_cfg=None, val_dataloader=None, val_evaluator=None, param_scheduler=cfg.param_scheduler[:1])
     cfg.train_cfg.max_iters, cfg.custom_hooks = steps, [dict(type="Stopwatch")]
     Stopwatch.marks.clear()
     _quietly(lambda: mswin_ext.train(cfg, work_dir=folder / "training", overwrite=True))()
-    loop = Timing(bare.first, list(np.diff(Stopwatch.marks) / (steps // 10)), bare.peak)
+    loop = Timing([], list(np.diff(Stopwatch.marks) / (steps // 10)), bare.peak)
     name = f"tools/train.py against its bare step, {config}, {batch} x {crop[0]} x {crop[1]}"
     yield row(name, dict(ours=loop), floor=bare.median)

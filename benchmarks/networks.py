@@ -19,12 +19,14 @@ from mswin_ext.apis.load import build_model
 from mswin_ext.apis.profile import multiply_adds
 from mswin_ext.layers.attention import WindowAttention
 from mswin_ext.models.precision import autocast, compute_dtype
+from mswin_ext.ops.replay import CALLS_BEFORE_CAPTURE
 from mswin_ext.weights import fit_state
 
 # isort: split
 from mmseg.structures import SegDataSample
 
-ROUNDS, CALLS = (7, 5) if ON_GPU else (3, 1)
+# Rounds, calls in each, and calls to warm up with. On a GPU those reach past the capture of CUDA graphs.
+PLAN = (7, 5, CALLS_BEFORE_CAPTURE + 2) if ON_GPU else (5, 1, 1)
 MACS_A_SECOND, BYTES_A_SECOND = peak_rates()
 Size = tuple[int, int]
 
@@ -54,10 +56,10 @@ def attention(shape: tuple[int, int, int], compiled: bool) -> Iterator[str]:
     for window in (5, 7, 12):
         ours, stock = WindowAttention(512, 8, window, window // 2), ShiftWindowMSA(512, 8, window, window // 2)
         stock.load_state_dict(fit_state(stock, ours.state_dict(), "ours"))
-        ours, peers = ours.to(DEVICE), _with_compiled(stock.to(DEVICE), torch.compile, compiled)
+        ours, peers = ours.to(DEVICE).eval(), _with_compiled(stock.to(DEVICE).eval(), torch.compile, compiled)
         for backward, passes in ((False, "forward"), (True, "forward + backward")):
             calls = {key: partial(_layer_call, peer, tokens, backward, shape[1:]) for key, peer in peers.items()}
-            timings = race(dict(ours=partial(_layer_call, ours, x, backward), **calls), ROUNDS, CALLS)
+            timings = race(dict(ours=partial(_layer_call, ours, x, backward), **calls), *PLAN)
             yield row(f"attention layer, {name}, window {window}, {passes}", timings)
         if ON_GPU:
             qkv = x.detach().repeat(1, 1, 1, 3).requires_grad_()
@@ -66,7 +68,7 @@ def attention(shape: tuple[int, int, int], compiled: bool) -> Iterator[str]:
             reverse = partial(torch.autograd.grad, forward(), (qkv, table), x.detach(), retain_graph=True)
             for work, maps, passes in ((forward, 4, "forward"), (reverse, 7, "backward")):
                 floor = maps * x.nbytes / BYTES_A_SECOND
-                yield row(f"kernel alone, window {window}, {passes}", race(dict(ours=work), ROUNDS, 20), floor)
+                yield row(f"kernel alone, window {window}, {passes}", race(dict(ours=work), PLAN[0], 20), floor)
 
 
 def twins(config: str | Config) -> tuple[Config, nn.Module, nn.Module]:
@@ -125,14 +127,14 @@ def step_contenders(config: str | Config, batch: int, size: Size, compiled: bool
 
 def training(config: str, batch: int, size: Size, compiled: bool) -> Iterator[str]:
     contenders, floor = step_contenders(config, batch, size, compiled)
-    yield row(f"training step, {config}, {batch} x {size[0]} x {size[1]}", race(contenders, ROUNDS, CALLS), floor)
+    yield row(f"training step, {config}, {batch} x {size[0]} x {size[1]}", race(contenders, *PLAN), floor)
 
 
 def prediction(config: str, size: Size, compiled: bool) -> Iterator[str]:
     _, ours, stock = twins(config)
     data = _data(1, size, ours.num_classes)
     models = dict(ours=ours, **_with_compiled(stock, _compiled_segmentor, compiled))
-    timings = race({name: partial(_predict, m.eval(), data) for name, m in models.items()}, ROUNDS, CALLS)
+    timings = race({name: partial(_predict, m.eval(), data) for name, m in models.items()}, *PLAN)
     yield row(f"prediction, {config}, {size[0]} x {size[1]}", timings, _floor(ours, size, 1))
 
 
@@ -153,10 +155,10 @@ def backbone(batch: int, size: Size) -> Iterator[str]:
         return None if model.training else maps[-1].detach()
 
     contenders = dict(ours=partial(passes, ours), stock=partial(passes, stock))
-    for training_mode, rounds in ((False, 0), (True, ROUNDS)):
+    for training_mode, plan in ((False, (0,)), (True, PLAN)):
         ours.train(training_mode)
         stock.train(training_mode)
-        timings = race(contenders, rounds, CALLS)
+        timings = race(contenders, *plan)
     yield row(f"UPerNet's Swin-T backbone, forward + backward, {batch} x {size[0]} x {size[1]}", timings)
 
 
@@ -170,6 +172,6 @@ def swinlab(batch: int, crop: Size, size: Size) -> Iterator[str]:
     models = dict(ours=build_model(cfg).to(DEVICE), stock=build_model(rival).to(DEVICE))
     steps = {name: _step(m, cfg, _data(batch, crop, 19), crop) for name, m in models.items()}
     name = "SwinLab against DeepLabv3 ResNet-50"
-    yield row(f"{name}, training step, {batch} x {crop[0]} x {crop[1]}", race(steps, ROUNDS, CALLS))
+    yield row(f"{name}, training step, {batch} x {crop[0]} x {crop[1]}", race(steps, *PLAN))
     calls = {key: partial(_predict, m.eval(), _data(1, size, 19), compare=False) for key, m in models.items()}
-    yield row(f"{name}, prediction, {size[0]} x {size[1]}", race(calls, ROUNDS, CALLS))
+    yield row(f"{name}, prediction, {size[0]} x {size[1]}", race(calls, *PLAN))

@@ -1,11 +1,14 @@
 """Time us beside each peer, in one process and on the same inputs, and print a table.
 
+Each row or set of rows starts a new process, so that none depends on the heap that an earlier one left.
 A GPU runs the recipe's sizes in its own precision. A CPU runs Swin-T at smaller sizes, in fp32.
 """
 
 import argparse
+import multiprocessing
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -44,13 +47,32 @@ def cpu_work(folder: Path, compiled: bool) -> dict[str, list[Rows]]:
         attention=[partial(networks.attention, (1, 64, 128), compiled)],
         step=[partial(networks.training, main, 2, crop, compiled)],
         train=[partial(commands.training_loop, folder, main, 2, (128, 128), 10)],
-        prediction=[partial(networks.prediction, main, (512, 512), compiled)],
+        other_heads=[
+            partial(work, f"mswin_{head}_swin_t_camvid", *sizes, False)
+            for head in "sc"
+            for work, *sizes in ((networks.training, 2, crop), (networks.prediction, (512, 512)))
+        ],
+        prediction=[
+            partial(networks.prediction, main, (512, 512), compiled),
+            *(partial(networks.prediction, main, size, False) for size in ((120, 160), (360, 480), (720, 1280))),
+        ],
         test=[partial(commands.testing, folder, main, 4, (256, 512), False)],
         aug_test=[partial(commands.testing, folder, main, 1, (128, 256), True)],
         backbone=[partial(networks.backbone, 2, crop)],
         swinlab=[partial(networks.swinlab, 2, crop, (512, 512))],
-        predict=[partial(commands.predicting, folder, main, *work) for work in ((4, (360, 480)), (1, (1024, 2048)))],
+        predict=[partial(commands.predicting, folder, main, *w) for w in ((4, (360, 480)), (1, (1024, 2048), 1))],
     )
+
+
+def print_rows(part: Rows) -> None:
+    MMLogger.get_current_instance().setLevel("WARNING")
+    multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do outside the benchmark.
+    torch.manual_seed(0)
+    try:
+        for line in part():
+            print(line, flush=True)
+    except torch.cuda.OutOfMemoryError:
+        print(f"| {part.func.__name__} {part.args}: not measured, since a contender ran out of memory |", flush=True)
 
 
 def main() -> None:
@@ -62,18 +84,13 @@ def main() -> None:
             "--compiled", action=argparse.BooleanOptionalAction, default=ON_GPU, help="time torch.compile's peers too"
         )
         args = parser.parse_args()
-        MMLogger.get_current_instance().setLevel("WARNING")
         hardware = torch.cuda.get_device_name(DEVICE) if ON_GPU else f"CPU, {torch.get_num_threads()} threads"
         rates = f"{networks.MACS_A_SECOND / 5e8:.0f} GFLOP/s, {networks.BYTES_A_SECOND / 1e9:.0f} GB/s"
         print(f"{hardware} ({rates}), torch {torch.__version__}\n\n{HEADER}", flush=True)
         for group, parts in work(Path(folder), args.compiled).items():
             for part in parts if group in (args.only or [group]) else ():
-                torch.manual_seed(0)
-                try:
-                    for line in part():
-                        print(line, flush=True)
-                except torch.cuda.OutOfMemoryError:
-                    print(f"| {group} {part.args}: not measured, since a contender ran out of memory |", flush=True)
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    process.submit(print_rows, part).result()
 
 
 if __name__ == "__main__":

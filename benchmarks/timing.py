@@ -1,34 +1,45 @@
 """Timing contenders in turn on the same work, and the table of results."""
 
+import ctypes
 import gc
+import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
+
+from mswin_ext.ops import memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 # Two results agree if they differ by this share of their norm. In bf16, each side has its own rounding.
 TOLERANCE = 5e-2 if ON_GPU else 1e-3
 HEADER = (
-    "| work | ours | first call | stock | compiled | vs stock | vs compiled | peak GiB, ours / stock | ours / floor |\n"
+    "| work | ours | start-up | stock | compiled | vs stock | vs compiled | peak GiB, ours / stock | ours / floor |\n"
     "|---|---|---|---|---|---|---|---|---|"
 )
 
 
 @dataclass
 class Timing:
-    first: float  # the first call, with any compiling
+    warm_up: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     peak: int = 0
+    held: int = 0
 
     @property
     def median(self) -> float:
         return statistics.median(self.seconds)
+
+    @property
+    def start_up(self) -> float:
+        """What the first calls took beyond later ones: compiling, self-checks and capturing."""
+        return max(0.0, sum(self.warm_up) - len(self.warm_up) * self.median)
 
 
 def timed(work: Callable[[], Tensor | None]) -> tuple[float, Tensor | None]:
@@ -41,25 +52,49 @@ def timed(work: Callable[[], Tensor | None]) -> tuple[float, Tensor | None]:
     return time.perf_counter() - start, result
 
 
-def _with_peak(work: Callable[[], object]) -> tuple[float, int]:
-    """Seconds, and the most GPU memory in use above what was before: the other contenders' weights are there too."""
+def _status_bytes(name: str) -> int:
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _reset_peak() -> Callable[[], int]:
+    """Return a function for the most memory in use since, above what is now: others' weights are there too."""
     gc.collect()
-    if not ON_GPU:  # A process keeps the heap that an earlier contender freed, so its size says nothing.
-        return timed(work)[0], 0
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    return timed(work)[0], torch.cuda.max_memory_allocated() - before
+    if ON_GPU:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return lambda: torch.cuda.max_memory_allocated() - before
+    memory._spare.clear()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status_bytes("VmRSS")
+    return lambda: _status_bytes("VmHWM") - before
 
 
-def race(contenders: dict[str, Callable[[], Tensor | None]], rounds: int, calls: int = 1) -> dict[str, Timing]:
+def _held_by_graphs() -> int:
+    """CUDA graphs hold their memory between calls, where PyTorch's peak does not see it."""
+    segments = torch.cuda.memory_snapshot() if ON_GPU else []
+    return sum(each["total_size"] for each in segments if any(each["segment_pool_id"]))
+
+
+def race(
+    contenders: dict[str, Callable[[], Tensor | None]], rounds: int, calls: int = 1, warm_up: int = 1
+) -> dict[str, Timing]:
     """Warm each contender up, check what it returns against what `ours` returned, then time them in turn.
 
     Each timing is of `calls` calls in a row, so that a GPU's queue stays as full as it does in a real loop.
     """
     timings, expected = {}, None
     for name, work in tqdm(contenders.items(), "Warming up", leave=False):
-        first, result = timed(work)
-        timings[name] = Timing(first)
+        # On a CPU only the first call is measured, since emptying the heap would slow a timed one.
+        peak, timing = _reset_peak(), Timing()
+        if ON_GPU:
+            torch.cuda.empty_cache()
+        held = _held_by_graphs()
+        for _ in range(warm_up):
+            seconds, result = timed(work)
+            timing.warm_up.append(seconds)
+        timing.peak, timing.held = 0 if ON_GPU else peak(), _held_by_graphs() - held
+        timings[name] = timing
         if name == "ours":
             expected = result
         elif result is not None:
@@ -67,9 +102,11 @@ def race(contenders: dict[str, Callable[[], Tensor | None]], rounds: int, calls:
             assert error < TOLERANCE, f"{name} differs from ours by {error:.1e}"
     for _ in tqdm(range(rounds), "Timing", leave=False):
         for name, work in contenders.items():
-            seconds, peak = _with_peak(lambda work=work: [work() is None for _ in range(calls)])
-            timings[name].seconds.append(seconds / calls)
-            timings[name].peak = max(timings[name].peak, peak)
+            gc.collect()
+            timing, peak = timings[name], _reset_peak() if ON_GPU else None
+            timing.seconds.append(timed(lambda work=work: [work() is None for _ in range(calls)])[0] / calls)
+            if peak:
+                timing.peak = max(timing.peak, peak() + timing.held)
     return timings
 
 
@@ -84,7 +121,7 @@ def row(work: str, timings: dict[str, Timing], floor: float | None = None) -> st
     peers = [stock and stock.median, compiled]
     memory = " / ".join(f"{t.peak / 2**30:.2f}" for t in (ours, stock) if t and t.peak)
     ratios = [f"{peer / ours.median:.2f}x" if peer else "" for peer in peers]
-    cells = [work, *map(_duration, (ours.median, ours.first, *peers)), *ratios, memory]
+    cells = [work, *map(_duration, (ours.median, ours.start_up, *peers)), *ratios, memory]
     return f"| {' | '.join(cells)} | {f'{ours.median / floor:.1f}x' if floor else ''} |"
 
 
