@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # What the two other hosts are tested on: the repairs, the plain path, and training and testing through the runner.
 HOST_TESTS := tests/host tests/weights/test_load_model.py tests/models/test_backbones.py tests/models/test_losses.py \
-	tests/models/test_prediction.py tests/engine/test_training.py tests/engine/test_testing.py
+	tests/models/test_prediction.py tests/layers/test_routes.py tests/ops/test_large_maps.py tests/engine/test_training.py tests/engine/test_testing.py
 OUR_NEEDS := ftfy regex timm imagecodecs filelock scipy matplotlib platformdirs safetensors tqdm pytest
 
 .PHONY: demo test lint benchmark test-torch21 test-onedl

@@ -27,7 +27,6 @@ from mmseg.structures import SegDataSample
 
 # Rounds, calls in each, and calls to warm up with. On a GPU those reach past the capture of CUDA graphs.
 PLAN = (7, 5, CALLS_BEFORE_CAPTURE + 2) if ON_GPU else (5, 1, 1)
-MACS_A_SECOND, BYTES_A_SECOND = peak_rates()
 Size = tuple[int, int]
 
 
@@ -67,7 +66,7 @@ def attention(shape: tuple[int, int, int], compiled: bool) -> Iterator[str]:
             forward = partial(ops.window_attention, qkv, table, window, window // 2, backend="triton")
             reverse = partial(torch.autograd.grad, forward(), (qkv, table), x.detach(), retain_graph=True)
             for work, maps, passes in ((forward, 4, "forward"), (reverse, 7, "backward")):
-                floor = maps * x.nbytes / BYTES_A_SECOND
+                floor = maps * x.nbytes / peak_rates()[1]
                 yield row(f"kernel alone, window {window}, {passes}", race(dict(ours=work), PLAN[0], 20), floor)
 
 
@@ -113,21 +112,22 @@ def _predict(model: nn.Module, data: Callable[[], dict], compare: bool = True) -
 
 
 def _floor(model: nn.Module, size: Size, passes: int) -> float:
-    return passes * multiply_adds(model, size)["macs_run"] / MACS_A_SECOND
+    return passes * multiply_adds(model, size)["macs_run"] / peak_rates()[0]
 
 
-def step_contenders(config: str | Config, batch: int, size: Size, compiled: bool) -> tuple[dict[str, Callable], float]:
+def step_contenders(config: str | Config, batch: int, size: Size, compiled: bool) -> tuple[dict[str, Callable], nn.Module]:
     cfg, ours, stock = twins(config)
     data = _data(batch, size, ours.num_classes)
     # Drop path and dropout make the steps differ, so the networks are compared without them, first.
     race({name: partial(_predict, m.eval(), data) for name, m in dict(ours=ours, stock=stock).items()}, rounds=0)
     models = dict(ours=ours, **_with_compiled(stock, _compiled_segmentor, compiled))
-    return {name: _step(m.train(), cfg, data, size) for name, m in models.items()}, _floor(ours, size, 3 * batch)
+    return {name: _step(m.train(), cfg, data, size) for name, m in models.items()}, ours
 
 
 def training(config: str, batch: int, size: Size, compiled: bool) -> Iterator[str]:
-    contenders, floor = step_contenders(config, batch, size, compiled)
-    yield row(f"training step, {config}, {batch} x {size[0]} x {size[1]}", race(contenders, *PLAN), floor)
+    contenders, ours = step_contenders(config, batch, size, compiled)
+    timings = race(contenders, *PLAN)
+    yield row(f"training step, {config}, {batch} x {size[0]} x {size[1]}", timings, _floor(ours, size, 3 * batch))
 
 
 def prediction(config: str, size: Size, compiled: bool) -> Iterator[str]:

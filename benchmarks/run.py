@@ -16,7 +16,7 @@ import commands
 import networks
 import torch
 from mmengine.logging import MMLogger
-from timing import DEVICE, HEADER, ON_GPU
+from timing import DEVICE, HEADER, ON_GPU, peak_rates
 
 Rows = partial[Iterator[str]]
 
@@ -85,7 +85,7 @@ def main() -> None:
         )
         args = parser.parse_args()
         hardware = torch.cuda.get_device_name(DEVICE) if ON_GPU else f"CPU, {torch.get_num_threads()} threads"
-        rates = f"{networks.MACS_A_SECOND / 5e8:.0f} GFLOP/s, {networks.BYTES_A_SECOND / 1e9:.0f} GB/s"
+        rates = f"{peak_rates()[0] / 5e8:.0f} GFLOP/s, {peak_rates()[1] / 1e9:.0f} GB/s"
         print(f"{hardware} ({rates}), torch {torch.__version__}\n\n{HEADER}", flush=True)
         for group, parts in work(Path(folder), args.compiled).items():
             for part in parts if group in (args.only or [group]) else ():

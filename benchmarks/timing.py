@@ -7,13 +7,14 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mswin_ext.ops import memory
+from mswin_ext.ops import capture, memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
@@ -71,9 +72,7 @@ def _reset_peak() -> Callable[[], int]:
 
 
 def _held_by_graphs() -> int:
-    """CUDA graphs hold their memory between calls, where PyTorch's peak does not see it."""
-    segments = torch.cuda.memory_snapshot() if ON_GPU else []
-    return sum(each["total_size"] for each in segments if any(each["segment_pool_id"]))
+    return capture.held_bytes() if ON_GPU else 0
 
 
 def race(
@@ -125,11 +124,12 @@ def row(work: str, timings: dict[str, Timing], floor: float | None = None) -> st
     return f"| {' | '.join(cells)} | {f'{ours.median / floor:.1f}x' if floor else ''} |"
 
 
+@cache
 def peak_rates() -> tuple[float, float]:
     """This device's best multiply-adds and bytes a second, from a large matrix product and a large copy."""
     side, dtype = (8192, torch.bfloat16) if ON_GPU else (2048, torch.float32)
     a, b, c = torch.randn(3, side, side, device=DEVICE, dtype=dtype)
     source, target = torch.zeros(2, 2**28, device=DEVICE, dtype=torch.uint8)
-    product = min(timed(lambda: torch.mm(a, b, out=c))[0] for _ in range(5))
+    product = min(timed(lambda: torch.mm(a, b, out=c))[0] for _ in range(15))
     copy = min(timed(lambda: target.copy_(source))[0] for _ in range(5))
     return side**3 / product, 2 * len(source) / copy

@@ -21,6 +21,8 @@ from mswin_ext.apis.config_options import misspellings_refused
 from mswin_ext.apis.load import build_model, usable_device
 from mswin_ext.layers.multi_window import ParallelWindows
 from mswin_ext.models.precision import compute_dtype
+from mswin_ext.ops.capture import held_bytes
+from mswin_ext.ops.replay import CALLS_BEFORE_CAPTURE
 
 
 def multiply_adds(model: nn.Module, size: tuple[int, int]) -> dict[str, int]:
@@ -59,7 +61,7 @@ def multiply_adds(model: nn.Module, size: tuple[int, int]) -> dict[str, int]:
 
 def _peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        return torch.cuda.max_memory_allocated(device) + held_bytes()
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -87,10 +89,11 @@ def profile(
     results |= multiply_adds(model, size)
     model.to(device)
     on_gpu, seconds = device.type == "cuda", []
-    if on_gpu:
-        torch.cuda.reset_peak_memory_stats(device)
+    warm_up = CALLS_BEFORE_CAPTURE if on_gpu else 1
     image = torch.randint(256, (3, *size), dtype=torch.uint8)
-    for _ in trange(1 + (runs or (50 if on_gpu else 3)), desc="Timing", leave=False):
+    for run in trange(warm_up + (runs or (50 if on_gpu else 3)), desc="Timing", leave=False):
+        if on_gpu and run == warm_up:
+            torch.cuda.reset_peak_memory_stats(device)
         sample = SegDataSample(metainfo=dict(ori_shape=size, img_shape=size))
         start = time.perf_counter()
         with torch.no_grad():
@@ -98,7 +101,7 @@ def profile(
         if on_gpu:
             torch.cuda.synchronize(device)
         seconds.append(time.perf_counter() - start)
-    latency = statistics.median(seconds[1:])
+    latency = statistics.median(seconds[warm_up:])
     return results | dict(
         device=torch.cuda.get_device_name(device) if on_gpu else f"{device.type}, {torch.get_num_threads()} threads",
         dtype=str(compute_dtype(device, getattr(model, "precision", "fp32"))).removeprefix("torch."),

@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from mswin_ext.engine.checkpoints import checkpoint_hook
 from mswin_ext.engine.wrappers import is_training, segmentor_of
 from mswin_ext.errors import UserError
+from mswin_ext.ops.replay import release_graphs
 
 
 @contextmanager
@@ -20,7 +21,8 @@ def out_of_memory_advice(advise: Callable[[], str]) -> Iterator[None]:
         known = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
         if not known and not any(words in str(error) for words in ("can't allocate memory", "out of memory")):
             raise
-        raise UserError(f"Out of memory. {advise()}") from error
+        graphs = "CUDA graphs held some of it, which MSWIN_GRAPHS=0 prevents. " * release_graphs()
+        raise UserError(f"Out of memory. {graphs}{advise()}") from error
 
 
 def _takes_with_cp(part: torch.nn.Module | None) -> bool:

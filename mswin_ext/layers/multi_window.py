@@ -103,8 +103,9 @@ class CrossWindows(SequentialWindows):
         super().__init__(width, heads, windows, project_query=False, **block)
 
     def forward(self, x: Tensor) -> Tensor:
-        first: Any = self.blocks[0]
-        if route_for(self, x, first.attn.backend) is Route.FUSED and not (first.with_cp and is_grad_enabled()):
+        blocks: Any = self.blocks
+        repeatable = not any(block.drop_rate or (block.with_cp and is_grad_enabled()) for block in blocks)
+        if repeatable and route_for(self, x, blocks[0].attn.backend) is Route.FUSED:
             return replayed(self, self._run, x)
         return self._run(x)
 

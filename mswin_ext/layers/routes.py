@@ -23,7 +23,7 @@ class Route(Enum):
 
 
 def _is_as_built(part: nn.Module) -> bool:
-    """Whether a module is one of the usual ones, with its own parameters and no dropout at work."""
+    """Whether it and all its parts are the usual modules, with their own parameters, unwatched and without dropout."""
     kind, state = type(part), vars(part)
     return (
         (kind in _FROM_TORCH or kind.__module__.startswith("mswin_ext.layers."))
@@ -31,6 +31,7 @@ def _is_as_built(part: nn.Module) -> bool:
         and (not hasattr(kind, "is_intact") or kind.is_intact(part))
         and not (part.training and (state.get("p") or state.get("drop") or state.get("attn_drop")))
         and all(p is None or type(p) is nn.Parameter or _is_stand_in(p) for p in part._parameters.values())
+        and all(each is not None and not _is_watched(each) and _is_as_built(each) for each in part._modules.values())
     )
 
 
@@ -40,7 +41,7 @@ def _is_stand_in(parameter: Tensor) -> bool:
 
 def _is_watched(part: nn.Module) -> bool:
     state = vars(part)
-    return "forward" in state or any(state[hooks] for hooks in _HOOKS)
+    return "forward" in state or any(map(state.get, _HOOKS))
 
 
 def route_for(layer: nn.Module, x: Tensor, backend: str) -> Route:
@@ -54,6 +55,4 @@ def route_for(layer: nn.Module, x: Tensor, backend: str) -> Route:
     else:
         return Route.PARTS
     watched = any(getattr(modules, f"_global{hooks}") for hooks in _HOOKS)
-    if watched or not all(_is_as_built(part) and (part is layer or not _is_watched(part)) for part in layer.modules()):
-        return Route.PARTS
-    return route
+    return route if not watched and _is_as_built(layer) else Route.PARTS

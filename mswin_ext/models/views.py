@@ -18,6 +18,7 @@ from torch import Tensor
 
 from mswin_ext.errors import UserError
 from mswin_ext.models.precision import autocast
+from mswin_ext.ops.replay import release_graphs
 
 # The most scores (classes x pixels) that are held at once. Above it, `seg_logits` is a subsample.
 MAX_SCORES = 2**26
@@ -62,6 +63,16 @@ def _spans(length: int, crop: int, stride: int) -> list[range]:
 
 
 def _network_logits(model: EncoderDecoder, images: Tensor) -> Tensor:
+    try:
+        return _run_network(model, images)
+    except torch.cuda.OutOfMemoryError:
+        if not release_graphs():
+            raise
+    # Outside the handler, whose traceback holds the maps of the first try.
+    return _run_network(model, images)
+
+
+def _run_network(model: EncoderDecoder, images: Tensor) -> Tensor:
     with autocast(images.device, getattr(model, "precision", "fp32")):
         head = model.decode_head
         if isinstance(head, BaseDecodeHead) and type(head).predict is BaseDecodeHead.predict:

@@ -44,16 +44,20 @@ def capture(steps: Sequence[Callable[[], object]]) -> list[Callable[[], None]]:
 
     They share their memory, so a step is good only straight after the one before it.
     """
-    graphs: list[torch.cuda.CUDAGraph] = []
     collecting = gc.isenabled()
     gc.disable()  # Freeing an old graph would spoil a capture.
     try:
-        for step in steps:
-            graphs.append(_record(step, graphs[0].pool() if graphs else None))
-        return [graph.replay for graph in graphs]
-    finally:
+        graphs = [_record(steps[0])]
+        graphs += [_record(step, graphs[0].pool()) for step in steps[1:]]
         # PyTorch keeps a cuBLAS workspace for each stream, and frees it with any graph of that stream, though others
         # still point to it. Dropping a graph now leaves these ones with a workspace in their own memory.
         _record(lambda: torch.zeros(1, device="cuda"))
+    finally:
         if collecting:
             gc.enable()
+    return [graph.replay for graph in graphs]
+
+
+def held_bytes() -> int:
+    """The memory that graphs hold between calls, most of which PyTorch's peak does not count."""
+    return sum(each["total_size"] for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"]))

@@ -9,9 +9,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor, nn
@@ -29,14 +28,19 @@ CALLS_BEFORE_CAPTURE = 16
 MAX_GRAPHS = 4
 _MAX_COUNTED = 1024
 
-_lock = threading.RLock()
-_thread = threading.local()
+
+class _State:
+    recording = False
+    # Set for good once a capture has failed or memory has run out.
+    stopped = False
 
 
 class _Graph:
     """One kind of call, recorded. It keeps no reference to the module, which may then be collected."""
 
-    def __init__(self, work: Callable[..., Tensor], inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> None:
+    def __init__(
+        self, work: Callable[..., Tensor], inputs: Sequence[Tensor], weights: Sequence[Tensor], out: Tensor
+    ) -> None:
         self.inputs = [torch.empty_like(x).requires_grad_(x.requires_grad) for x in inputs]
         self.addresses = _addresses(weights)
         # The call whose activations the graph's memory holds.
@@ -47,10 +51,11 @@ class _Graph:
             self.out = work(*self.inputs)
 
         def backward() -> None:
-            self.d_out = torch.empty_like(self.out)
             self.grads = _gradients(self.out, leaves, self.d_out)
 
         with_grad = any(leaf.requires_grad for leaf in leaves)
+        if with_grad:  # Not inside the capture: in deterministic mode, `empty` launches a fill.
+            self.d_out = torch.empty_like(out)
         self.replays = capture.capture([forward, backward] if with_grad else [forward])
         self.inputs, self.out = [x.detach() for x in self.inputs], self.out.detach()
 
@@ -76,9 +81,8 @@ class _Replay(torch.autograd.Function):
     def forward(ctx: Any, graph: _Graph, *tensors: Tensor) -> Tensor:
         ctx.graph, ctx.call = graph, object()
         ctx.save_for_backward(*tensors)
-        with _lock:
-            graph.forward(tensors[: len(graph.inputs)], ctx.call)
-            return graph.out.clone()
+        graph.forward(tensors[: len(graph.inputs)], ctx.call)
+        return graph.out.clone()
 
     @staticmethod
     @once_differentiable
@@ -86,10 +90,9 @@ class _Replay(torch.autograd.Function):
         graph, tensors = ctx.graph, ctx.saved_tensors
         if _addresses(tensors[len(graph.inputs) :]) != graph.addresses:
             raise UserError("A layer's weights moved between its forward and backward passes. Set MSWIN_GRAPHS=0.")
-        with _lock:
-            if graph.holder is not ctx.call:  # Another forward pass has run since, or this backward pass has.
-                graph.forward(tensors[: len(graph.inputs)], ctx.call)
-            return None, *graph.backward(d_out)
+        if graph.holder is not ctx.call:  # Another forward pass has run since, or this backward pass has.
+            graph.forward(tensors[: len(graph.inputs)], ctx.call)
+        return None, *graph.backward(d_out)
 
 
 def _addresses(tensors: Sequence[Tensor]) -> list[int]:
@@ -142,19 +145,24 @@ def _checked_graph(module: nn.Module, work: Callable[..., Tensor], inputs: Seque
         with _stand_ins(module, with_grad) as weights:
             expected = _results(work(*inputs), [*inputs, *weights])
         with _stand_ins(module, with_grad) as weights:
-            graph = _Graph(work, inputs, weights)
+            graph = _Graph(work, inputs, weights, expected["the output"])
         leaves = [*inputs, *(_leaf(weight, with_grad) for weight in weights)]
         for _ in range(2):  # The second replay meets what the first left behind.
             require_close(_results(_Replay.apply(graph, *leaves), leaves), expected)
     return graph
 
 
-@dataclass
 class _History:
-    addresses: list[int]
-    calls: Counter = field(default_factory=Counter)
-    # None for a kind of call that is not to be recorded.
-    graphs: dict[Hashable, _Graph | None] = field(default_factory=dict)
+    """A module's calls and graphs while its weights stay where they are."""
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self.addresses = _addresses(weights)
+        self.calls: Counter = Counter()
+        # None for a kind of call that is not to be recorded.
+        graphs: dict[Hashable, _Graph | None] = {}
+        self.graphs = graphs
+        # So that moving a model off the GPU frees the graphs' memory too.
+        self._watch = ref(weights[0].untyped_storage(), lambda _: graphs.clear())
 
 
 # Kept outside the modules, so that they still copy and pickle.
@@ -168,7 +176,8 @@ def _is_replayable(x: Tensor) -> bool:
         and 0 < x.numel() <= MAX_ELEMENTS
         and capture.is_capturable(x)
         and os.environ.get("MSWIN_GRAPHS") != "0"
-        and not getattr(_thread, "recording", False)
+        and threading.current_thread() is threading.main_thread()
+        and not _State.recording
         and not torch._C._len_torch_dispatch_stack()
         and torch._C._autograd._top_saved_tensors_default_hooks(True) is None
         and torch._C._current_graph_task_id() < 0
@@ -181,10 +190,11 @@ def _graph_for(
 ) -> _Graph | None:
     history, addresses = _histories.get(module), _addresses(weights)
     if history is None or history.addresses != addresses:
-        history = _histories[module] = _History(addresses)
+        history = _histories[module] = _History(weights)
     wanted = torch.is_grad_enabled() and tuple(x.requires_grad for x in (*inputs, *weights))
-    key = tuple((x.shape, x.dtype) for x in inputs), autocast_dtype(weights[0]), wanted, variant
-    if key in history.graphs or len(history.graphs) >= MAX_GRAPHS:
+    modes = torch.backends.cuda.matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+    key = tuple((x.shape, x.dtype) for x in inputs), autocast_dtype(weights[0]), modes, wanted, variant
+    if _State.stopped or key in history.graphs or len(history.graphs) >= MAX_GRAPHS:
         return history.graphs.get(key)
     if len(history.calls) >= _MAX_COUNTED:
         history.calls.clear()
@@ -192,18 +202,19 @@ def _graph_for(
     # Asked one call early: a capture empties PyTorch's cache, which then no longer shows what a whole step needs.
     if history.calls[key] == CALLS_BEFORE_CAPTURE - 1 and not capture.has_room():
         history.graphs[key] = None
-    if history.calls[key] == CALLS_BEFORE_CAPTURE:
-        history.graphs[key], _thread.recording = None, True
+    elif history.calls[key] == CALLS_BEFORE_CAPTURE:
+        history.graphs[key], _State.recording = None, True
         try:
             history.graphs[key] = _checked_graph(module, work, inputs)
         except Exception as error:  # CUDA, the allocator and the comparison each raise their own kinds.
+            _State.stopped = True
             detail = " ".join(str(error).split())[:300]
             say_once(
-                f"A CUDA graph of {type(module).__name__} is not in use ({type(error).__name__}: {detail}). Launching "
-                "its kernels one by one. If CUDA fails after this, set MSWIN_GRAPHS=0."
+                f"A CUDA graph of {type(module).__name__} is not in use ({type(error).__name__}: {detail}). No more "
+                "will be recorded. If CUDA fails after this, set MSWIN_GRAPHS=0."
             )
         finally:
-            _thread.recording = False
+            _State.recording = False
     return history.graphs.get(key)
 
 
@@ -211,8 +222,15 @@ def replayed(module: nn.Module, work: Callable[..., Tensor], *inputs: Tensor, va
     """`work(*inputs)`, which must depend on nothing but the inputs, the module's parameters and `variant`."""
     if _is_replayable(inputs[0]):
         weights = list(module.parameters())
-        with _lock:
-            graph = _graph_for(module, work, inputs, weights, variant)
-        if graph is not None:
+        if (graph := _graph_for(module, work, inputs, weights, variant)) is not None:
             return _Replay.apply(graph, *inputs, *weights)
     return work(*inputs)
+
+
+def release_graphs() -> bool:
+    """Drops every graph and records no more, to free their memory. Returns whether there were any."""
+    held = any(any(history.graphs.values()) for history in _histories.values())
+    if held:
+        _State.stopped = True
+        _histories.clear()
+    return held

@@ -3,15 +3,18 @@
 import copy
 import gc
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from support import build, tiny_model
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 
-from mswin_ext.layers import routes
+from mswin_ext.layers import block, routes
+from mswin_ext.models import views
 from mswin_ext.ops import attention, backend, capture, projection, replay
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -30,7 +33,7 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         out = function(*args, **(kwargs or {}))
         if function._schema.is_mutable or not (function.is_view or function is torch.ops.aten._unsafe_view.default):
-            if "empty" not in function.__name__:
+            if "empty" not in function.__name__ or torch.are_deterministic_algorithms_enabled():
                 self.operations.append((function, *tree_map_only(torch.Tensor, same_memory, (args, kwargs or {}, out))))
             if not function._schema.is_mutable:
                 self.made += [same_memory(x) for x in tree_leaves(out) if isinstance(x, torch.Tensor)]
@@ -70,6 +73,7 @@ def replays(monkeypatch):
     """Grows by one for each replay, forward or backward, that is not part of a self-check."""
     pytest.importorskip("triton", minversion="3.6")
     monkeypatch.setattr(replay, "CALLS_BEFORE_CAPTURE", CALLS)
+    monkeypatch.setattr(replay._State, "stopped", False)
     backend.say_once.cache_clear()
     if DEVICE == "cpu":
         monkeypatch.setattr(routes, "has_kernels", lambda *_: True)
@@ -81,7 +85,7 @@ def replays(monkeypatch):
     done, real = [], capture.capture
 
     def counted(each):
-        return lambda: (each(), replay._thread.recording or done.append(each))
+        return lambda: (each(), replay._State.recording or done.append(each))
 
     monkeypatch.setattr(capture, "capture", lambda steps: list(map(counted, real(steps))))
     return done
@@ -177,9 +181,12 @@ def test_a_change_to_the_layer_after_its_capture(change, both_ways, replays):
     assert len(replays) > 1
 
 
-@pytest.mark.parametrize("how", ["with_cp", "wrapped", "dropout", "large", "no_room", "changing_sizes"])
+@pytest.mark.parametrize("how", ["with_cp", "wrapped", "dropout", "large", "no_room", "changing_sizes", "random"])
 def test_calls_that_are_not_replayed(how, make, replays, monkeypatch):
     layer = make("stage", with_cp=how == "with_cp", drop=0.1 * (how == "dropout")).to(DEVICE)
+    if how == "random":
+        layer = make("cross", drop_path=0.01).to(DEVICE)
+        monkeypatch.setattr(block, "replayed", lambda module, work, *inputs: work(*inputs))
     monkeypatch.setattr(replay, "MAX_ELEMENTS", 100 if how == "large" else 10**6)
     monkeypatch.setattr(capture, "has_room", lambda: how != "no_room")
     for step in range(CALLS + 1):
@@ -243,3 +250,45 @@ def test_a_replayed_layer_copies_pickles_and_is_collected(make, replays):
     del layer, twin
     gc.collect()
     assert len(replay._histories) == before
+
+
+def test_in_deterministic_mode(make, replays, caplog):
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        warm(make("block").to(DEVICE))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len(replays) == 1 and "CUDA graph" not in caplog.text
+
+
+def test_other_threads_launch_for_themselves(make, replays):
+    warm(layer := make("block").to(DEVICE))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(warm, layer).result()
+    assert len(replays) == 1
+
+
+def test_moving_the_weights_drops_what_is_kept_for_them(make, monkeypatch):
+    monkeypatch.setattr(capture, "has_room", lambda: DEVICE == "cuda")  # The recorder would keep the weights alive.
+    warm(layer := make("block").to(DEVICE))
+    assert replay._histories[layer].graphs
+    layer.to("cpu", torch.float64)
+    assert not replay._histories[layer].graphs
+
+
+def test_a_prediction_that_runs_out_of_memory_takes_that_of_the_graphs(replays, monkeypatch):
+    model, image = build(tiny_model()).eval().to(DEVICE), torch.randn(1, 3, 32, 32, device=DEVICE)
+    run = views._run_network
+
+    def short_of_memory(*arguments):
+        if any(history.graphs for history in replay._histories.values()):
+            raise torch.cuda.OutOfMemoryError
+        return run(*arguments)
+
+    with torch.no_grad():
+        expected = [model.predict(image)[0].seg_logits.data for _ in range(CALLS)]
+        assert replays
+        replays.clear()
+        monkeypatch.setattr(views, "_run_network", short_of_memory)
+        assert_close([model.predict(image)[0].seg_logits.data for _ in range(CALLS)], expected)
+    assert not replays
