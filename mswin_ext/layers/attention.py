@@ -95,9 +95,12 @@ class WindowAttention(nn.Module):
         return ops.linear(self.attend(x), self.w_msa.proj.weight), self.out_bias()
 
     def forward(self, x: Tensor, piece: Windows | None = None) -> Tensor:
-        if piece is None and route_for(self, x, self.backend) is Route.PIECES:
+        if piece is None and route_for(self, x) is Route.PIECES:
             x = x.contiguous()
-            return map_windows(lambda each: self.forward(each.read(x), each), self.pieces(x), x)
+            return map_windows(lambda each: self._layer(each.read(x), each), self.pieces(x), x)
+        return self._layer(x, piece)
+
+    def _layer(self, x: Tensor, piece: Windows | None) -> Tensor:
         out = ops.linear(self.attend(x, piece), self.w_msa.proj.weight, self.out_bias())
         return F.dropout(out, self.drop, self.training)
 

@@ -43,6 +43,8 @@ class LayerNorm(nn.LayerNorm):
 class MLP(nn.Module):
     """Two linear maps round an activation."""
 
+    backend = "auto"
+
     def __init__(
         self, width: int, hidden: int, act: Callable[[], nn.Module] = nn.GELU, drop: float = 0.0, backend: str = "auto"
     ) -> None:
@@ -70,7 +72,7 @@ class MLP(nn.Module):
         return ops.linear(self._hidden(x), self.layers[1].weight), self.layers[1].bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers[1](self._hidden(x)) if route_for(self, x, self.backend) is Route.FUSED else self.layers(x)
+        return self.layers[1](self._hidden(x)) if route_for(self, x) is Route.FUSED else self.layers(x)
 
 
 def recomputed(enabled: bool, function: Callable[..., Tensor], *inputs: object) -> Tensor:

@@ -40,12 +40,15 @@ class SwinBlock(nn.Module):
         self.norm2 = LayerNorm(width, eps, backend)
         self.ffn = MLP(width, int(mlp_ratio * width), act, drop, backend)
 
+    def is_intact(self) -> bool:
+        return type(self.attn) is WindowAttention and type(self.ffn) is MLP and type(self.norm1) is LayerNorm
+
     @property
     def drop_rate(self) -> float:
         return self.drop_path if self.training else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
-        route = route_for(self, x, self.attn.backend)
+        route = route_for(self, x)
         if route is Route.PIECES:
             x = x.contiguous()
             return map_windows(lambda piece: _run([self], piece.read(x), piece=piece), self.attn.pieces(x), x)
@@ -58,13 +61,12 @@ class SwinBlock(nn.Module):
 class SwinBlocks(nn.Sequential):
     """Blocks in a row."""
 
+    def is_intact(self) -> bool:
+        return all(type(block) is SwinBlock for block in self)
+
     def forward(self, x: Tensor) -> Tensor:
         blocks: Any = list(self)
-        if (
-            blocks
-            and all(type(block) is SwinBlock and not (block.with_cp and torch.is_grad_enabled()) for block in blocks)
-            and route_for(self, x, blocks[0].attn.backend) is Route.FUSED
-        ):
+        if route_for(self, x) is Route.FUSED and not (torch.is_grad_enabled() and any(b.with_cp for b in blocks)):
             rates = tuple(block.drop_rate > 0 for block in blocks)
             return replayed(self, partial(_run, blocks, fused=True), x, *_draw_drop_path(blocks, x), variant=rates)
         return super().forward(x)

@@ -46,8 +46,9 @@ class ParallelWindows(nn.Module):
         """
         shares = self.reduce.weight.unflatten(1, (len(self.attns), -1))
         folded = [share @ each.w_msa.proj.weight for each, share in zip(self.attns, shares.unbind(1), strict=True)]
+        biases = cat([each.out_bias() for each in self.attns])
         with without_autocast(shares):
-            return shares.sum(1), folded, F.linear(cat([each.out_bias() for each in self.attns]), self.reduce.weight)
+            return shares.sum(1), folded, F.linear(biases[None], self.reduce.weight).flatten()
 
     @staticmethod
     def _branch(attention: WindowAttention, matrix: Tensor, normed: Tensor) -> Tensor:
@@ -77,7 +78,7 @@ class ParallelWindows(nn.Module):
         return map_tokens(lambda rows: self.ffn(self.norm2(rows)).add_(rows), total, total)
 
     def forward(self, x: Tensor) -> Tensor:
-        route = route_for(self, x, self.norm1.backend)
+        route = route_for(self, x)
         if route is Route.PIECES:
             return self._in_pieces(x.contiguous())
         if route is Route.FUSED and not (self.with_cp and is_grad_enabled()):
@@ -104,8 +105,8 @@ class CrossWindows(SequentialWindows):
 
     def forward(self, x: Tensor) -> Tensor:
         blocks: Any = self.blocks
-        repeatable = not any(block.drop_rate or (block.with_cp and is_grad_enabled()) for block in blocks)
-        if repeatable and route_for(self, x, blocks[0].attn.backend) is Route.FUSED:
+        fused = route_for(self, x) is Route.FUSED
+        if fused and not any(block.drop_rate or (block.with_cp and is_grad_enabled()) for block in blocks):
             return replayed(self, self._run, x)
         return self._run(x)
 

@@ -44,13 +44,18 @@ def _is_watched(part: nn.Module) -> bool:
     return "forward" in state or any(map(state.get, _HOOKS))
 
 
-def route_for(layer: nn.Module, x: Tensor, backend: str) -> Route:
+def _backend_of(layer: nn.Module) -> str:
+    """That of the first part that has one."""
+    return next((vars(part)["backend"] for part in layer.modules() if "backend" in vars(part)), "plain")
+
+
+def route_for(layer: nn.Module, x: Tensor) -> Route:
     """A layer with a hooked or replaced part always calls its parts, since other routes pass some of them by."""
     if is_compiling() or is_exporting():
         return Route.PARTS
-    if has_kernels(x, backend):
+    if has_kernels(x, _backend_of(layer)):
         route = Route.FUSED
-    elif is_eager_cpu(x) and not torch.is_grad_enabled() and not layer.training:
+    elif is_eager_cpu(x) and x.dim() == 4 and not torch.is_grad_enabled() and not layer.training:
         route = Route.PIECES
     else:
         return Route.PARTS

@@ -15,9 +15,16 @@ def is_exporting() -> bool:
     return torch.jit.is_tracing() or (hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting())
 
 
+def is_eager() -> bool:
+    """Whether operations simply run: nothing records, counts, caches or transforms them."""
+    if is_compiling() or is_exporting():
+        return False
+    return not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
+
+
 def is_eager_cpu(x: Tensor) -> bool:
-    """Whether `x` holds real numbers in main memory and no graph is being recorded, so code may branch on them."""
-    return not is_compiling() and not is_exporting() and x.is_cpu and type(x) is Tensor and x.numel() > 0
+    """Whether `x` holds real numbers in main memory and operations simply run, so code may branch on them."""
+    return is_eager() and x.is_cpu and type(x) is Tensor and x.numel() > 0
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:

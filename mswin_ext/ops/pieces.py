@@ -56,7 +56,9 @@ class Windows:
 
     def score_term(self) -> Tensor:
         """What is added to the scores: the position bias, and the penalty across seams."""
-        return self.bias[None] if self.regions is None else self.bias + seam_mask(self.regions)[:, None]
+        if self.regions is None:
+            return self.bias[None]
+        return self.bias + seam_mask(self.regions).to(self.bias)[:, None]
 
 
 def _piece_count(items: int, width: int) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.memory import LARGE_BYTES, empty_map
-from mswin_ext.ops.modes import autocast_dtype, is_compiling, is_eager_cpu, is_exporting
+from mswin_ext.ops.modes import autocast_dtype, is_eager, is_eager_cpu
 
 # MKL, behind `F.linear`, leaves AVX-512 unused on AMD processors (the only ones with SSE4a); oneDNN, behind the
 # convolutions, uses it. The rule reads the processor and not a clock, so that a run repeats bit for bit.
@@ -32,21 +32,23 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def add_linear(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """`total + linear(x, weight)` for (tokens, C) matrices. It may overwrite `total`, as part of the product."""
-    if is_compiling() or is_exporting() or x.is_meta or (x.is_cpu and PREFER_ONEDNN):
+    if not is_eager() or (x.is_cpu and PREFER_ONEDNN):
         return total + linear(x, weight)
     return total.addmm_(x.to(total.dtype), weight.to(total.dtype).t())
 
 
 def linear_with_leading_bias(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`linear`, with a bias on its first `len(bias)` outputs only. Only those are summed for the bias's gradient."""
-    count, recording = bias.shape[0], is_compiling() or is_exporting()
+    count = bias.shape[0]
+    if not is_eager():
+        return linear(x, weight, F.pad(bias, (0, weight.shape[0] - count)))
     if is_eager_cpu(x):
         # A CPU's product first spreads the bias over its whole result, which costs more than this.
         out = linear(x, weight)
         out.detach()[..., :count] += bias.detach()
     else:
-        out = linear(x, weight, F.pad(bias if recording else bias.detach(), (0, weight.shape[0] - count)))
-    return _LeadingBias.apply(out, bias) if bias.requires_grad and torch.is_grad_enabled() and not recording else out
+        out = linear(x, weight, F.pad(bias.detach(), (0, weight.shape[0] - count)))
+    return _LeadingBias.apply(out, bias) if bias.requires_grad and torch.is_grad_enabled() else out
 
 
 class _LeadingBias(torch.autograd.Function):

@@ -19,7 +19,7 @@ from torch.autograd.function import once_differentiable
 from mswin_ext.errors import UserError
 from mswin_ext.ops import capture
 from mswin_ext.ops.backend import say_once
-from mswin_ext.ops.modes import autocast_dtype
+from mswin_ext.ops.modes import autocast_dtype, is_eager
 from mswin_ext.ops.selfcheck import require_close
 
 # Above this many numbers in a map, its kernels should outlast their launches.
@@ -178,7 +178,7 @@ def _is_replayable(x: Tensor) -> bool:
         and os.environ.get("MSWIN_GRAPHS") != "0"
         and threading.current_thread() is threading.main_thread()
         and not _State.recording
-        and not torch._C._len_torch_dispatch_stack()
+        and is_eager()
         and torch._C._autograd._top_saved_tensors_default_hooks(True) is None
         and torch._C._current_graph_task_id() < 0
         and not torch.is_anomaly_enabled()

@@ -20,7 +20,7 @@ class _SyncedNorm(torch.autograd.Function):
         wide, channels = wide_dtype(x), x.shape[1]
         # The running statistics are thrown away. Their dtype is that of the results.
         running = x.new_zeros(2, channels, dtype=wide)
-        mean, variance = torch.batch_norm_update_stats(x, running[0], running[1], 0.0)
+        mean, variance = torch.batch_norm_update_stats(x, running[0], running[1], 0.0) if x.numel() else running
         # In fp64, the square of the mean can be added and taken away again without loss.
         mean = mean.double()
         sums = torch.stack([torch.ones_like(mean), mean, variance + mean.square()]) * (x.numel() // channels)
@@ -40,9 +40,12 @@ class _SyncedNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight, count, mean, variance), (eps, sum_all) = ctx.saved_tensors, ctx.settings
         factor = (variance + eps).rsqrt()
-        d_weight, d_bias = torch.ops.aten.native_batch_norm_backward(
-            grad, x, weight, None, None, mean, factor, True, eps, [False, True, True]
-        )[1:]
+        if x.numel():
+            d_weight, d_bias = torch.ops.aten.native_batch_norm_backward(
+                grad, x, weight, None, None, mean, factor, True, eps, [False, True, True]
+            )[1:]
+        else:
+            d_weight, d_bias = weight.new_zeros(2, len(weight))
         # The parameters get this process's share only, which DDP averages.
         sums = torch.stack([d_weight, d_bias])
         sum_all(sums)

@@ -79,6 +79,7 @@ def replays(monkeypatch):
         monkeypatch.setattr(routes, "has_kernels", lambda *_: True)
         monkeypatch.setattr(capture, "is_capturable", lambda x: True)
         monkeypatch.setattr(capture, "capture", record)
+        monkeypatch.setattr(projection, "is_eager", lambda: True)
         for module in (attention, projection):
             monkeypatch.setattr(module, "is_eager_cpu", lambda x: False)
     monkeypatch.setattr(capture, "has_room", lambda: True)

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from copy import deepcopy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.testing import assert_close
 
+from mswin_ext.engine.machine import MachineHook
 from mswin_ext.models.batch_norm import unblock_sync_norms
 from mswin_ext.ops import synced_norm
 
@@ -29,12 +32,17 @@ def train_and_predict(norm, x, upstream):
 
 def process(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    unblock_sync_norms(norm := prepared(nn.SyncBatchNorm))
+    norm = prepared(nn.SyncBatchNorm)
+    MachineHook().before_train(SimpleNamespace(model=norm))
+    lopsided = train_and_predict(deepcopy(norm), *(each[4 * rank :] for each in batch()))
     results = train_and_predict(norm, *(each.split(3)[rank] for each in batch()))
     if rank:
         synced_norm.fused = lambda x, *rest: tuple(1.1 * each for each in synced_norm.plain(x.float(), *rest))
     unblock_sync_norms(after_fault := prepared(nn.SyncBatchNorm))
-    torch.save(results | dict(kinds=[type(norm).__name__, type(after_fault).__name__]), f"{folder}/{rank}.pt")
+    torch.save(
+        results | dict(lopsided=lopsided, kinds=[type(norm).__name__, type(after_fault).__name__]),
+        f"{folder}/{rank}.pt",
+    )
     dist.destroy_process_group()
 
 
@@ -53,8 +61,9 @@ def results(tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in (0, 1)]
 
 
-def test_unequal_batches(results):
-    first, second = results
+@pytest.mark.parametrize("one_is_empty", [False, True])
+def test_unequal_batches(one_is_empty, results):
+    first, second = (each["lopsided"] if one_is_empty else each for each in results)
     expected = train_and_predict(prepared(nn.BatchNorm2d).double(), *(each.double() for each in batch()))
     maps, sums = torch.cat([first["maps"], second["maps"]], 1), first["sums"] + second["sums"]
     assert_close(dict(maps=maps, sums=sums, state=first["state"]), expected, check_dtype=False, rtol=1e-4, atol=5e-4)

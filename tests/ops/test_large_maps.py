@@ -16,7 +16,8 @@ def assert_same(actual, expected, inputs):
     upstream = torch.randn_like(expected).transpose(1, 2).contiguous().transpose(1, 2)
     results = [(out, torch.autograd.grad(out, inputs, upstream)) for out in (actual, expected)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-    assert not actual.untyped_storage().resizable()  # the memory is NumPy's
+    with pytest.raises(RuntimeError, match="not resizable"):  # the memory is NumPy's
+        actual.untyped_storage().resize_(0)
 
 
 @pytest.mark.parametrize("with_bias", [True, False])
