@@ -5,7 +5,9 @@ python benchmarks/camvid.py --data data/camvid [--short]
 
 import argparse
 import json
+import os
 import time
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -56,14 +58,18 @@ def main() -> None:
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/camvid"), help="finished models are kept")
     parser.add_argument("--short", action="store_true", help="half-size photos and 240 small steps, for a CPU")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--against-plain", action="store_true", help="train each model on the plain path too")
     args = parser.parse_args()
     rows = ["| model | val mIoU | parameters | training minutes |", "|---|---|---|---|"]
-    for name in args.models:
-        result = args.work_dir / f"{name}{'_short' if args.short else ''}" / "result.json"
+    for name, plain in product(args.models, (False, True) if args.against_plain else (False,)):
+        result = args.work_dir / f"{name}{'_short' * args.short}{'_plain' * plain}" / "result.json"
         if not result.exists():
+            if args.against_plain:
+                os.environ["MSWIN_BACKEND"] = "plain" if plain else "auto"
             result.write_text(json.dumps(run(name, args.data, result.parent, args.short)))
         row = json.loads(result.read_text())
-        rows.append(f"| {name} | {row['mIoU']:.1f} | {row['parameters'] / 1e6:.1f} M | {row['minutes']:.1f} |")
+        label = name + ", plain path" * plain
+        rows.append(f"| {label} | {row['mIoU']:.1f} | {row['parameters'] / 1e6:.1f} M | {row['minutes']:.1f} |")
     print("\n".join(rows))
 
 

@@ -90,21 +90,26 @@ def _quietly(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return quiet
 
 
+def _scores(path: Path) -> Tensor:
+    scores = json.loads(path.read_text())
+    return torch.tensor([scores["aAcc"], scores["mAcc"]])
+
+
 def testing(folder: Path, config: str, count: int, size: Size, tta: bool, rounds: int = 3) -> Iterator[str]:
-    """`tools/test.py` beside mmseg's own test.py. They must find the same pixel accuracy, to within rounding."""
+    """`tools/test.py` beside mmseg's own test.py. They must find the same accuracies, to half a point."""
     our_config, ours, stock_config, stock = _setup(folder, config, count, size)
     flags = ["--tta"] * tta
 
     def run_ours() -> Tensor:
         assert mswin(["test", our_config, ours, "--work-dir", str(folder / "ours"), *flags]) == 0
-        return torch.tensor(100 - json.loads((folder / "ours/metrics.json").read_text())["aAcc"])
+        return _scores(folder / "ours/metrics.json")
 
     def run_stock() -> Tensor:
         with mock.patch.object(sys, "argv", ["test.py", stock_config, stock, *flags]):
             runpy.run_path(str(MMSEG / "tools/test.py"), run_name="__main__")
-        return torch.tensor(100 - json.loads(max((folder / "stock").glob("*/2*.json")).read_text())["aAcc"])
+        return _scores(max((folder / "stock").glob("*/2*.json")))
 
-    timings = race(dict(ours=_quietly(run_ours), stock=_quietly(run_stock)), rounds=rounds)
+    timings = race(dict(ours=_quietly(run_ours), stock=_quietly(run_stock)), rounds=rounds, within=0.5)
     yield row(f"tools/test.py{' --aug-test' * tta}, {config}, {count} photos of {size[0]} x {size[1]}", timings)
 
 

@@ -25,7 +25,7 @@ from mswin_ext.apis.config import load_config
 from mswin_ext.apis.load import build_model
 from mswin_ext.layers import block, routes
 from mswin_ext.models import losses
-from mswin_ext.ops import backend
+from mswin_ext.ops import backend, projection
 
 # isort: split
 from mmseg.models.decode_heads import decode_head
@@ -62,6 +62,7 @@ def _kernels_counted(count: Count) -> Iterator[None]:
     with ExitStack() as stack:
         patches = [(backend, "_device_obstacle", lambda *_: ""), (backend, "_variant_obstacle", lambda *_: "")]
         patches += [(routes, "_is_stand_in", lambda _: True), (decode_head, "accuracy", lambda x, *_, **__: x.sum())]
+        patches += [(projection, "is_eager", lambda: True)]
         for name in ("activation", "attention", "loss", "norm", "resize"):
             module = importlib.import_module(f"mswin_ext.ops.kernels.{name}")
             patches += [(module, "launch", count.launch)]

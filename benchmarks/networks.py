@@ -79,8 +79,11 @@ def twins(config: str | Config) -> tuple[Config, nn.Module, nn.Module]:
 
 
 def _compiled_segmentor(model: nn.Module) -> nn.Module:
-    for part in (model.backbone, model.neck, model.decode_head):
+    for part in (model.backbone, model.neck, model.decode_head, model.auxiliary_head):
         part.forward = torch.compile(part.forward)
+    for head in (model.decode_head, model.auxiliary_head):
+        head._stack_batch_gt = torch.compiler.disable(head._stack_batch_gt)
+        head.loss_by_feat = torch.compile(head.loss_by_feat)
     return model
 
 
@@ -115,18 +118,25 @@ def _floor(model: nn.Module, size: Size, passes: int) -> float:
     return passes * multiply_adds(model, size)["macs_run"] / peak_rates()[0]
 
 
-def step_contenders(config: str | Config, batch: int, size: Size, compiled: bool) -> tuple[dict[str, Callable], nn.Module]:
+def step_contenders(
+    config: str | Config, batch: int, size: Size, compiled: bool
+) -> tuple[dict[str, Callable], nn.Module, nn.Module]:
     cfg, ours, stock = twins(config)
     data = _data(batch, size, ours.num_classes)
-    # Drop path and dropout make the steps differ, so the networks are compared without them, first.
-    race({name: partial(_predict, m.eval(), data) for name, m in dict(ours=ours, stock=stock).items()}, rounds=0)
     models = dict(ours=ours, **_with_compiled(stock, _compiled_segmentor, compiled))
-    return {name: _step(m.train(), cfg, data, size) for name, m in models.items()}, ours
+    return {name: _step(m.train(), cfg, data, size) for name, m in models.items()}, ours, stock
 
 
 def training(config: str, batch: int, size: Size, compiled: bool) -> Iterator[str]:
-    contenders, ours = step_contenders(config, batch, size, compiled)
+    contenders, ours, stock = step_contenders(config, batch, size, compiled)
+    start = deepcopy(stock.state_dict())
     timings = race(contenders, *PLAN)
+    # Dropout makes the steps differ, so the networks are compared without it. That comes last, to leave all compiling
+    # to the race.
+    ours.load_state_dict(fit_state(ours, start, "stock"))
+    stock.load_state_dict(start)
+    data = _data(batch, size, ours.num_classes)
+    race({name: partial(_predict, m.eval(), data) for name, m in dict(ours=ours, stock=stock).items()}, rounds=0)
     yield row(f"training step, {config}, {batch} x {size[0]} x {size[1]}", timings, _floor(ours, size, 3 * batch))
 
 
@@ -155,10 +165,10 @@ def backbone(batch: int, size: Size) -> Iterator[str]:
         return None if model.training else maps[-1].detach()
 
     contenders = dict(ours=partial(passes, ours), stock=partial(passes, stock))
-    for training_mode, plan in ((False, (0,)), (True, PLAN)):
-        ours.train(training_mode)
-        stock.train(training_mode)
-        timings = race(contenders, *plan)
+    timings = race(contenders, *PLAN)
+    ours.eval()
+    stock.eval()
+    race(contenders, rounds=0)
     yield row(f"UPerNet's Swin-T backbone, forward + backward, {batch} x {size[0]} x {size[1]}", timings)
 
 

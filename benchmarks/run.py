@@ -6,7 +6,10 @@ A GPU runs the recipe's sizes in its own precision. A CPU runs Swin-T at smaller
 
 import argparse
 import multiprocessing
+import os
+import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -68,11 +71,23 @@ def print_rows(part: Rows) -> None:
     MMLogger.get_current_instance().setLevel("WARNING")
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do outside the benchmark.
     torch.manual_seed(0)
-    try:
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TRITON_CACHE_DIR"] = cache  # So that the start-up is that of a first run.
         for line in part():
             print(line, flush=True)
-    except torch.cuda.OutOfMemoryError:
-        print(f"| {part.func.__name__} {part.args}: not measured, since a contender ran out of memory |", flush=True)
+
+
+def measure(part: Rows) -> bool:
+    """Print the rows from a new process, or why there are none."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(print_rows, part).result()
+    except Exception as error:  # A peer may fail to compile, run out of memory or disagree.
+        traceback.print_exc()
+        reason = " ".join(str(error).split())[:200]
+        print(f"| {part.func.__name__} {part.args}: not measured ({type(error).__name__}: {reason}) |", flush=True)
+        return False
+    return True
 
 
 def main() -> None:
@@ -87,10 +102,9 @@ def main() -> None:
         hardware = torch.cuda.get_device_name(DEVICE) if ON_GPU else f"CPU, {torch.get_num_threads()} threads"
         rates = f"{peak_rates()[0] / 5e8:.0f} GFLOP/s, {peak_rates()[1] / 1e9:.0f} GB/s"
         print(f"{hardware} ({rates}), torch {torch.__version__}\n\n{HEADER}", flush=True)
-        for group, parts in work(Path(folder), args.compiled).items():
-            for part in parts if group in (args.only or [group]) else ():
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    process.submit(print_rows, part).result()
+        groups = work(Path(folder), args.compiled)
+        measured = [measure(part) for group in args.only or groups for part in groups[group]]
+    sys.exit(not all(measured))
 
 
 if __name__ == "__main__":

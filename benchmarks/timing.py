@@ -38,9 +38,9 @@ class Timing:
         return statistics.median(self.seconds)
 
     @property
-    def start_up(self) -> float:
+    def start_up(self) -> float | None:
         """What the first calls took beyond later ones: compiling, self-checks and capturing."""
-        return max(0.0, sum(self.warm_up) - len(self.warm_up) * self.median)
+        return max(0.0, sum(self.warm_up) - len(self.warm_up) * self.median) if self.warm_up else None
 
 
 def timed(work: Callable[[], Tensor | None]) -> tuple[float, Tensor | None]:
@@ -76,11 +76,16 @@ def _held_by_graphs() -> int:
 
 
 def race(
-    contenders: dict[str, Callable[[], Tensor | None]], rounds: int, calls: int = 1, warm_up: int = 1
+    contenders: dict[str, Callable[[], Tensor | None]],
+    rounds: int,
+    calls: int = 1,
+    warm_up: int = 1,
+    within: float | None = None,
 ) -> dict[str, Timing]:
     """Warm each contender up, check what it returns against what `ours` returned, then time them in turn.
 
     Each timing is of `calls` calls in a row, so that a GPU's queue stays as full as it does in a real loop.
+    Results must agree to `TOLERANCE`, or each to the difference `within`.
     """
     timings, expected = {}, None
     for name, work in tqdm(contenders.items(), "Warming up", leave=False):
@@ -97,8 +102,9 @@ def race(
         if name == "ours":
             expected = result
         elif result is not None:
-            error = (result.float() - expected.float()).norm() / expected.float().norm()
-            assert error < TOLERANCE, f"{name} differs from ours by {error:.1e}"
+            difference = result.float() - expected.float()
+            error = difference.abs().max() if within else difference.norm() / expected.float().norm()
+            assert error < (within or TOLERANCE), f"{name} differs from ours by {error:.1e}"
     for _ in tqdm(range(rounds), "Timing", leave=False):
         for name, work in contenders.items():
             gc.collect()
