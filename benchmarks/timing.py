@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mswin_ext.ops import capture, memory
+from mswin_ext.ops import capture, linear, memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
@@ -136,6 +136,8 @@ def peak_rates() -> tuple[float, float]:
     side, dtype = (8192, torch.bfloat16) if ON_GPU else (2048, torch.float32)
     a, b, c = torch.randn(3, side, side, device=DEVICE, dtype=dtype)
     source, target = torch.zeros(2, 2**28, device=DEVICE, dtype=torch.uint8)
-    product = min(timed(lambda: torch.mm(a, b, out=c))[0] for _ in range(15))
+    # On some CPUs `linear` reaches a faster library than `torch.mm` does.
+    products = [lambda: torch.mm(a, b, out=c), lambda: linear(a, b)]
+    product = min(timed(work)[0] for work in 15 * products)
     copy = min(timed(lambda: target.copy_(source))[0] for _ in range(5))
     return side**3 / product, 2 * len(source) / copy

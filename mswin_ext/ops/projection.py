@@ -4,36 +4,27 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from mswin_ext.ops import onednn
 from mswin_ext.ops.memory import LARGE_BYTES, empty_map
 from mswin_ext.ops.modes import autocast_dtype, is_eager, is_eager_cpu
-
-# MKL, behind `F.linear`, leaves AVX-512 unused on AMD processors (the only ones with SSE4a); oneDNN, behind the
-# convolutions, uses it. The rule reads the processor and not a clock, so that a run repeats bit for bit.
-_CPU: dict = getattr(torch.cpu, "get_capabilities", dict)()
-PREFER_ONEDNN = bool(_CPU.get("sse4a") and _CPU.get("avx512_f") and torch.backends.mkldnn.is_available())
-# Below these, oneDNN's set-up and its repacking of the weights cost more than it saves.
-MIN_TOKENS = 256
-MIN_MULTIPLY_ADDS = 2**25
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if PREFER_ONEDNN and is_eager_cpu(x) and _suits_onednn(x, weight):
-        image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-        out = F.conv2d(image, weight[:, :, None, None], bias)
-        return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
-    if is_eager_cpu(x) and _is_large(x, weight):
+    if is_eager_cpu(x) and _is_large(x, weight, bias):
         return _LargeLinear.apply(x, weight, bias)
     return F.linear(x, weight, bias)
 
 
 def add_linear(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """`total + linear(x, weight)` for (tokens, C) matrices. It may overwrite `total`, as part of the product."""
-    if not is_eager() or (x.is_cpu and PREFER_ONEDNN):
+    if not is_eager():
         return total + linear(x, weight)
+    if x.is_cpu and onednn.suits(x, weight):
+        return total.add_(linear(x, weight))
     return total.addmm_(x.to(total.dtype), weight.to(total.dtype).t())
 
 
@@ -64,12 +55,18 @@ class _LeadingBias(torch.autograd.Function):
         return grad, grad.flatten(0, -2)[:, : ctx.count].sum(0, dtype=ctx.dtype)
 
 
-def _is_large(x: Tensor, weight: Tensor) -> bool:
-    in_fp32 = x.dtype == weight.dtype == autocast_dtype(x) == torch.float32
-    return in_fp32 and 4 * x.shape[:-1].numel() * max(weight.shape) >= LARGE_BYTES
+def _is_large(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether it is an ordinary product in fp32, and large enough for `_LargeLinear` to gain."""
+    usual = weight.shape[1:] == x.shape[-1:] and (bias is None or bias.shape == weight.shape[:1])
+    for each in (x, weight) if bias is None else (x, weight, bias):
+        usual = usual and type(each) in (Tensor, nn.Parameter) and each.is_cpu and each.layout == torch.strided
+        usual = usual and each.dtype == autocast_dtype(each) == torch.float32
+    return usual and (onednn.suits(x, weight) or 4 * x.shape[:-1].numel() * max(weight.shape) >= LARGE_BYTES)
 
 
 def _product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    if onednn.suits(x, matrix):
+        return onednn.product(x, matrix, bias)
     out = empty_map((*x.shape[:-1], matrix.shape[1]), x.dtype)
     rows, into = x.reshape(-1, x.shape[-1]), out.view(-1, matrix.shape[1])
     if bias is None:
@@ -80,7 +77,7 @@ def _product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class _LargeLinear(torch.autograd.Function):
-    """`F.linear`, with its result and its input's gradient in an `empty_map`."""
+    """`F.linear` in the faster library, with no page faults for a large result or its input's gradient."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -91,16 +88,8 @@ class _LargeLinear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), needs, grad = ctx.saved_tensors, ctx.needs_input_grad, grad.contiguous()
-        rows = grad.reshape(-1, grad.shape[-1])
-        return (
-            _product(grad, weight) if needs[0] else None,
-            rows.t() @ x.reshape(len(rows), -1) if needs[1] else None,
-            rows.sum(0) if needs[2] else None,
-        )
-
-
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    tokens = x.shape[:-1].numel()
-    large = tokens >= MIN_TOKENS and tokens * weight.numel() >= MIN_MULTIPLY_ADDS
-    # On one thread PyTorch hands a 1 × 1 convolution to MKL anyway.
-    return large and autocast_dtype(x) == torch.float32 and torch.get_num_threads() > 1
+        rows, d_weight = grad.reshape(-1, grad.shape[-1]), None
+        if needs[1]:
+            tokens = x.reshape(len(rows), -1)
+            d_weight = onednn.weight_gradient(rows, tokens, weight) if onednn.suits(x, weight) else rows.t() @ tokens
+        return _product(grad, weight) if needs[0] else None, d_weight, rows.sum(0) if needs[2] else None

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from mswin_ext import ops
 from mswin_ext.errors import UserError
-from mswin_ext.ops import attention, loss_cpu, pieces, projection
+from mswin_ext.ops import attention, loss_cpu, pieces
 
 DOUBLE = {"dtype": torch.float64, "requires_grad": True}
 
@@ -117,19 +117,6 @@ def test_norm_gives_the_autocast_dtype_and_keeps_the_sum_wide():
         total, normed = ops.add_layer_norm(x, branch, keep, weight, bias, 1e-5)
     assert_close(total, torch.stack([x[0], x[1] + branch[1].float() / 0.9]))
     assert_close(normed, F.layer_norm(total, (8,), weight, bias).bfloat16())
-
-
-def test_linear_as_a_convolution(monkeypatch):
-    monkeypatch.setattr(projection, "PREFER_ONEDNN", True)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in [(2, 16, 17, 256), (300, 256), (300,)]]
-    with torch.profiler.profile() as profile:
-        found = ops.linear(inputs[0].transpose(1, 2), *inputs[1:])
-    assert "aten::conv2d" in {event.key for event in profile.key_averages()}
-    expected = F.linear(inputs[0].transpose(1, 2), *inputs[1:])
-    upstream = torch.randn_like(expected)
-    results = [(out, *torch.autograd.grad(out, inputs, upstream)) for out in (found, expected)]
-    assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize(
