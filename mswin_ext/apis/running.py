@@ -16,6 +16,8 @@ from mmengine.visualization import Visualizer
 from mmseg.registry import RUNNERS
 
 from mswin_ext.apis.config_options import misspellings_refused
+from mswin_ext.engine.loaders import release_workers
+from mswin_ext.engine.wrappers import built_loops
 from mswin_ext.errors import UserError
 from mswin_ext.ops import backend
 from mswin_ext.shipped import CONFIG_DIR
@@ -76,7 +78,7 @@ def runner_for(cfg: Config, launcher: str | None) -> Iterator[Runner]:
         raise UserError(f"{cfg.filename} has no `model`. Give a whole config, not one of its bases.")
     # mmengine shares these by name, so a later run in this process would log to this one's folder and get its scores.
     earlier = {kind: set(kind._instance_dict) for kind in (MMLogger, MessageHub, Visualizer)}
-    had_group = is_distributed()
+    had_group, runner = is_distributed(), None
     try:
         with misspellings_refused(cfg):
             runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
@@ -92,6 +94,8 @@ def runner_for(cfg: Config, launcher: str | None) -> Iterator[Runner]:
             raise UserError(str(error).rpartition(marker)[2].strip()) from error
         raise
     finally:
+        for loop in built_loops(runner) if runner else ():
+            release_workers(loop)
         for kind, names in earlier.items():
             for name in set(kind._instance_dict) - names:
                 for handler in getattr(kind._instance_dict.pop(name), "handlers", ()):

@@ -48,6 +48,16 @@ def fit_loader(loader: DataLoader, device: torch.device) -> None:
     loader.worker_init_fn = functools.partial(_start_worker, loader.worker_init_fn)
 
 
+def release_workers(loop: Any) -> None:
+    """End a loop's idle workers, which start again if it is run again.
+
+    The garbage collector would end them in the wrong order, and then wait five seconds for each.
+    """
+    loop.dataloader._iterator = None
+    if hasattr(loop, "dataloader_iterator"):
+        loop.dataloader_iterator._iterator = iter(())
+
+
 class _Seeded(Dataset):
     """Augments a sample by its position in the order alone, whichever worker loads it."""
 

@@ -1,3 +1,4 @@
+import multiprocessing
 import shlex
 import shutil
 from pathlib import Path
@@ -16,6 +17,7 @@ from mswin_ext.apis.config import load_config
 from mswin_ext.apis.test import test
 from mswin_ext.apis.train import train
 from mswin_ext.cli.main import main
+from mswin_ext.engine.loaders import release_workers
 from mswin_ext.errors import UserError
 from mswin_ext.host.pickles import safe_load
 from mswin_ext.models import FusedEncoderDecoder
@@ -174,3 +176,15 @@ def test_a_config_from_elsewhere_trains_resumes_and_tests(data, finished, unit):
     assert len(list(Path("masks").glob("*.png"))) == 3
     with pytest.raises(UserError, match="does not fit"):
         test(cfg, finished / "iter_4.pth")
+
+
+def test_no_worker_outlives_its_run(data):
+    cfg, before = foreign_config(data, by_epoch=False), set(multiprocessing.active_children())
+    cfg.train_dataloader.sampler.type = "DefaultSampler"
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        loader.update(num_workers=1, persistent_workers=True)
+    runner = train(cfg, work_dir="run")
+    score = test(cfg, "run/iter_2.pth")["mIoU"]
+    assert set(multiprocessing.active_children()) <= before
+    assert runner.val_loop.run()["mIoU"] == score
+    release_workers(runner.val_loop)
