@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmengine.runner.loops import _InfiniteDataloaderIterator
 from torch.utils.data import DataLoader, Dataset
 
 
@@ -53,9 +54,11 @@ def release_workers(loop: Any) -> None:
 
     The garbage collector would end them in the wrong order, and then wait five seconds for each.
     """
-    loop.dataloader._iterator = None
-    if hasattr(loop, "dataloader_iterator"):
-        loop.dataloader_iterator._iterator = iter(())
+    loader, endless = getattr(loop, "dataloader", None), getattr(loop, "dataloader_iterator", None)
+    if isinstance(loader, DataLoader):
+        loader._iterator = None
+    if isinstance(endless, _InfiniteDataloaderIterator) and getattr(loader, "num_workers", None):
+        endless._iterator = iter(())
 
 
 class _Seeded(Dataset):

@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import shlex
 import shutil
@@ -8,7 +9,9 @@ import pytest
 import torch
 from engine_support import log_of, saved, scores
 from mmengine import Config
+from mmengine.runner import IterBasedTrainLoop
 from mmseg.apis import init_model
+from mmseg.registry import LOOPS
 from PIL import Image
 from safetensors.torch import save_file
 from support import draw_folder
@@ -188,3 +191,15 @@ def test_no_worker_outlives_its_run(data):
     assert set(multiprocessing.active_children()) <= before
     assert runner.val_loop.run()["mIoU"] == score
     release_workers(runner.val_loop)
+
+
+def test_a_loop_with_an_iterator_of_its_own_finishes(data):
+    @LOOPS.register_module(force=True)
+    class CyclingLoop(IterBasedTrainLoop):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.dataloader_iterator = itertools.cycle(self.dataloader)
+
+    cfg = foreign_config(data, by_epoch=False)
+    cfg.train_cfg.type, cfg.train_dataloader.sampler.type = "CyclingLoop", "DefaultSampler"
+    assert train(cfg, work_dir="run").iter == 2
