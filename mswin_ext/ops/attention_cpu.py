@@ -8,10 +8,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.memory import empty_map
-from mswin_ext.ops.modes import wide_dtype, without_autocast
+from mswin_ext.ops.modes import first_order, wide_dtype, without_autocast
 from mswin_ext.ops.pieces import Windows, map_windows, window_pieces
 from mswin_ext.ops.windows import position_bias
 
@@ -44,7 +43,7 @@ class ChunkedAttention(torch.autograd.Function):
         return map_windows(lambda piece: attend_rows(piece, *_read(piece, qkv, query), scale), pieces, qkv)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         qkv, query, table = ctx.saved_tensors
         window, shift, scale = ctx.settings

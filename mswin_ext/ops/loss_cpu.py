@@ -5,10 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.errors import UserError
-from mswin_ext.ops.modes import wide_dtype, without_autocast
+from mswin_ext.ops.modes import first_order, wide_dtype, without_autocast
 
 # The most logits in a band, for each thread.
 BAND_ELEMENTS = 2**19
@@ -84,6 +83,6 @@ class _Banded(torch.autograd.Function):
         return loss.to(logits.dtype), correct
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         return (ctx.saved_tensors[0] * d_loss).transpose(1, 2), None, None, None, None

@@ -1,7 +1,13 @@
-"""What PyTorch is doing around a call: compiling, exporting or autocasting."""
+"""What PyTorch is doing around a call: compiling, exporting, differentiating or autocasting."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from mswin_ext.errors import UserError
 
 # From PyTorch 2.4 the autocast functions take the device as an argument.
 _PER_DEVICE = hasattr(torch, "get_autocast_dtype")
@@ -17,7 +23,7 @@ def is_exporting() -> bool:
 
 def is_eager() -> bool:
     """Whether operations simply run: nothing records, counts, caches or transforms them."""
-    if is_compiling() or is_exporting():
+    if is_compiling() or is_exporting() or torch.autograd.forward_ad._current_level >= 0:
         return False
     return not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
 
@@ -25,6 +31,23 @@ def is_eager() -> bool:
 def is_eager_cpu(x: Tensor) -> bool:
     """Whether `x` holds real numbers in main memory and operations simply run, so code may branch on them."""
     return is_eager() and x.is_cpu and type(x) is Tensor and x.numel() > 0
+
+
+def first_order(backward: Callable) -> Callable:
+    """Marks a backward pass that autograd cannot follow.
+
+    Under PyTorch's `once_differentiable`, `autograd.grad` would leave its terms out of a second derivative, and go on.
+    """
+
+    @functools.wraps(backward)
+    def checked(ctx: Any, *grads: Any) -> Any:
+        if torch.is_grad_enabled() and not is_compiling():
+            raise UserError(
+                "mswin_ext's operations have no second derivatives. Drop create_graph=True, or use mmseg's own parts."
+            )
+        return backward(ctx, *grads)
+
+    return checked
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:

@@ -4,6 +4,8 @@ MKL, behind `torch.mm`, leaves AVX-512 unused on AMD processors (the only ones w
 and not a clock, so that a run repeats bit for bit.
 """
 
+import os
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,11 @@ MIN_TOKENS = 16
 MIN_MULTIPLY_ADDS = 2**23
 # oneDNN allocates its own result, and from this size on glibc gives it fresh pages each time.
 FRESH_BYTES = 2**25
+
+if PREFERRED:
+    # oneDNN and PyTorch each keep code and buffers for 1,024 shapes, which photos of many sizes would fill.
+    for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(_cache, "128")
 
 
 def suits(x: Tensor, weight: Tensor) -> bool:
@@ -51,4 +58,4 @@ def weight_gradient(grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     # As a 1 × 1 convolution, nothing is transposed. Dilating one changes nothing, but keeps PyTorch from using MKL.
     images = [each.contiguous()[None, :, None].permute(0, 3, 1, 2) for each in (grad, x)]
     settings = (1, 1), (0, 0), (2, 2), False, (0, 0), 1, (False, True, False)
-    return torch.ops.aten.convolution_backward(*images, weight[:, :, None, None], None, *settings)[1].flatten(1)
+    return torch.ops.aten.convolution_backward(*images, weight[:, :, None, None], None, *settings)[1][:, :, 0, 0]

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops import onednn
 from mswin_ext.ops.memory import LARGE_BYTES, empty_map
@@ -85,11 +84,11 @@ class _LargeLinear(torch.autograd.Function):
         return _product(x, weight.t(), bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), needs, grad = ctx.saved_tensors, ctx.needs_input_grad, grad.contiguous()
         rows, d_weight = grad.reshape(-1, grad.shape[-1]), None
         if needs[1]:
             tokens = x.reshape(len(rows), -1)
-            d_weight = onednn.weight_gradient(rows, tokens, weight) if onednn.suits(x, weight) else rows.t() @ tokens
-        return _product(grad, weight) if needs[0] else None, d_weight, rows.sum(0) if needs[2] else None
+            fast = onednn.suits(x, weight) and is_eager() and not torch.is_grad_enabled()
+            d_weight = onednn.weight_gradient(rows, tokens, weight) if fast else rows.t() @ tokens
+        return linear(grad, weight.t()) if needs[0] else None, d_weight, rows.sum(0) if needs[2] else None

@@ -14,12 +14,11 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.errors import UserError
 from mswin_ext.ops import capture
 from mswin_ext.ops.backend import say_once
-from mswin_ext.ops.modes import autocast_dtype, is_eager
+from mswin_ext.ops.modes import autocast_dtype, first_order, is_eager
 from mswin_ext.ops.selfcheck import require_close
 
 # Above this many numbers in a map, its kernels should outlast their launches.
@@ -85,7 +84,7 @@ class _Replay(torch.autograd.Function):
         return graph.out.clone()
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         graph, tensors = ctx.graph, ctx.saved_tensors
         if _addresses(tensors[len(graph.inputs) :]) != graph.addresses:

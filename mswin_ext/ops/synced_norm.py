@@ -6,9 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from mswin_ext.ops.modes import wide_dtype
+from mswin_ext.ops.modes import first_order, wide_dtype
 
 # Sums a tensor over the processes, in place.
 Summing = Callable[[Tensor], object]
@@ -36,7 +35,7 @@ class _SyncedNorm(torch.autograd.Function):
         return F.batch_norm(x, mean, variance, weight, bias, eps=eps), *statistics
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight, count, mean, variance), (eps, sum_all) = ctx.saved_tensors, ctx.settings
         factor = (variance + eps).rsqrt()

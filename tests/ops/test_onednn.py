@@ -1,10 +1,13 @@
 """Linear maps in oneDNN, whichever processor this is."""
 
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 
 from mswin_ext import ops
 from mswin_ext.ops import onednn
@@ -72,3 +75,31 @@ def test_unusual_arguments_are_left_to_pytorch():
         torch.testing.assert_close(ops.linear(x, *arguments), F.linear(x, *arguments))
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         ops.linear(x, weight.t())
+
+
+def test_second_and_forward_derivatives():
+    x, weight, bias = inputs = [torch.randn(shape, requires_grad=True) for shape in [(40, 16), (24, 16), (24,)]]
+
+    def derivatives(linear):
+        first = torch.autograd.grad(linear(*inputs).tanh().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
+        with forward_ad.dual_level():
+            return second, forward_ad.unpack_dual(linear(forward_ad.make_dual(x, x), weight, bias)).tangent
+
+    torch.testing.assert_close(derivatives(ops.linear), derivatives(F.linear), rtol=1e-3, atol=1e-2)
+
+
+MANY_SIZES = """
+import resource, torch
+from mswin_ext import ops
+x, weight = torch.randn(1100, 384), torch.randn(384, 384)
+for tokens in range(1100, 70, -1):
+    ops.linear(x[:tokens], weight)
+    print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20)
+"""
+
+
+@pytest.mark.skipif(not onednn.PREFERRED, reason="the caches are limited only where they are used")
+def test_memory_stops_growing_with_new_sizes():
+    megabytes = subprocess.check_output([sys.executable, "-c", MANY_SIZES]).split()
+    assert int(megabytes[-1]) - int(megabytes[200]) < 40

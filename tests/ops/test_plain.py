@@ -110,6 +110,19 @@ def test_loss_refuses_a_label_that_is_no_class(label):
         ops.upsampled_cross_entropy(torch.zeros(1, 3, 1, 1), torch.tensor([[[0, 255, label]]]))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ops.window_attention(x, torch.zeros(9, 2), 2, 1).sum(),
+        lambda x: ops.upsampled_cross_entropy(x, torch.zeros(1, 8, 24).long())[0],
+    ],
+)
+def test_a_second_derivative_is_refused_rather_than_left_out(call):
+    x = torch.randn(1, 4, 4, 12, requires_grad=True)
+    with pytest.raises(UserError, match="create_graph"):
+        torch.autograd.grad(call(x), x, create_graph=True)
+
+
 def test_norm_gives_the_autocast_dtype_and_keeps_the_sum_wide():
     x, branch, keep = torch.randn(2, 3, 3, 8), torch.randn(2, 3, 3, 8).bfloat16(), torch.tensor([0, 1 / 0.9])
     weight, bias = torch.randn(8), torch.randn(8)

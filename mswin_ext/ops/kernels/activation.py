@@ -11,10 +11,10 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.activation import plain
 from mswin_ext.ops.kernels.launch import ceil_div, dense, is_fake, launch, operator, walker_count
+from mswin_ext.ops.modes import first_order
 
 __all__ = ["fused", "plain", "trial"]
 
@@ -82,7 +82,7 @@ class _BiasGelu(torch.autograd.Function):
         return _gelu(x, bias)[0]
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
         return tuple(_gelu_backward(*ctx.saved_tensors, d_out))
 

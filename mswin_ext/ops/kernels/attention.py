@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.attention import plain
 from mswin_ext.ops.kernels import attention_jit as jit
@@ -21,6 +20,7 @@ from mswin_ext.ops.kernels.launch import (
     power_of_two,
     walker_count,
 )
+from mswin_ext.ops.modes import first_order
 
 __all__ = ["fused", "plain", "trial"]
 
@@ -108,7 +108,7 @@ class _Attention(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         d_table, d_qkv, *d_query = _attention_backward(d_out, *ctx.saved_tensors, *ctx.settings)
         return d_qkv, d_query[0] if d_query else None, d_table.to(ctx.table_dtype), None, None, None

@@ -14,11 +14,11 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.kernels.bilinear_jit import blend, corners, reach, reader, unravel
 from mswin_ext.ops.kernels.launch import ceil_div, dense, launch, operator
 from mswin_ext.ops.loss import plain
+from mswin_ext.ops.modes import first_order
 
 __all__ = ["fused", "plain", "trial"]
 
@@ -141,7 +141,7 @@ class _CrossEntropy(torch.autograd.Function):
         return loss, correct
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         return _cross_entropy_backward(*ctx.saved_tensors, d_loss)[0], None, None, None
 

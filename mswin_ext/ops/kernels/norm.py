@@ -11,9 +11,9 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.kernels.launch import ceil_div, dense, is_fake, launch, operator, power_of_two, walker_count
+from mswin_ext.ops.modes import first_order
 from mswin_ext.ops.norm import plain
 
 __all__ = ["fused", "plain", "trial"]
@@ -169,7 +169,7 @@ class _Norm(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_normed: Tensor, d_summed: Tensor | None = None) -> tuple[Tensor | None, ...]:
         d_parameters, d_x, *d_branch = _norm_backward(*ctx.saved_tensors, d_normed, d_summed, *ctx.settings)
         d_weight, d_bias, *d_branch_bias = d_parameters.unbind()

@@ -11,10 +11,10 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mswin_ext.ops.kernels.bilinear_jit import blend, corners, reach, reader, unravel
 from mswin_ext.ops.kernels.launch import ceil_div, dense, launch, operator, power_of_two
+from mswin_ext.ops.modes import first_order
 from mswin_ext.ops.resize import plain
 
 __all__ = ["fused", "plain", "trial"]
@@ -89,7 +89,7 @@ class _ResizeAdd(torch.autograd.Function):
         return _resize_add(base, x)[0]
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor]:
         return d_out.to(ctx.base_dtype), _resize_backward(d_out, *ctx.source)[0]
 
