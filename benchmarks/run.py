@@ -68,7 +68,7 @@ def cpu_work(folder: Path, compiled: bool) -> dict[str, list[Rows]]:
 
 
 def print_rows(part: Rows) -> None:
-    MMLogger.get_current_instance().setLevel("WARNING")
+    MMLogger.get_current_instance().setLevel("ERROR")  # A peer's warnings would land in the table.
     multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do outside the benchmark.
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as cache:

@@ -130,22 +130,28 @@ class StoredMask:
                 "Export it from the labelling tool as PNG; converting this file does not restore them."
             )
         self.path, self.codes = path, _one_number_a_pixel(path, picture.pixels)
-        flat = self.codes.ravel()
-        starts = _run_starts(flat)
-        # The first runs are enough to recognise a photo, before all of it is sorted.
-        self._limit(len(np.unique(flat[starts[: 16 * MAX_SWATCHES]])))
-        self.distinct, self._runs = np.unique(flat[starts], return_inverse=True)
-        self._limit(len(self.distinct))
-        self._lengths = np.diff(starts, append=flat.size)
+        self._starts = _run_starts(self.codes.ravel())
+        self._values = self.codes.ravel()[self._starts]
+        if self.codes.dtype == np.uint8:
+            self.distinct = np.flatnonzero(np.bincount(self._values)).astype(np.uint8)
+        else:
+            # The first runs are enough to recognise a photo, before all of it is sorted.
+            self._limit(len(np.unique(self._values[: 16 * MAX_SWATCHES])))
+            self.distinct = np.unique(self._values)
+            self._limit(len(self.distinct))
         self.kind, self.swatches = _describe(picture, self.distinct)
 
     def _limit(self, distinct: int) -> None:
         if distinct > MAX_SWATCHES:
             raise UserError(f"{self.path} has over {MAX_SWATCHES} different values, as a photo has. {SMOOTHED}")
 
+    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The swatch and the length of each run."""
+        return np.searchsorted(self.distinct, self._values), np.diff(self._starts, append=self.codes.size)
+
     def counts(self) -> list[int]:
         """The number of pixels of each swatch."""
-        return np.bincount(self._runs, self._lengths).astype(np.int64).tolist()
+        return np.bincount(*self._runs()).astype(np.int64).tolist()
 
     def solid(self) -> list[bool]:
         """Whether each swatch fills a 2 x 2 square anywhere, as the blends along a smoothed edge do not."""
@@ -159,7 +165,8 @@ class StoredMask:
         """The train ids, uint8, (H, W)."""
         ids = np.array(coding.train_ids(self.path, self.kind, self.swatches), np.uint8)
         if self.codes.dtype != np.uint8:
-            return np.repeat(ids[self._runs], self._lengths).reshape(self.codes.shape)
+            swatches, lengths = self._runs()
+            return np.repeat(ids[swatches], lengths).reshape(self.codes.shape)
         if np.array_equal(ids, self.distinct):
             return np.require(self.codes, requirements=("C", "W"))
         table = np.zeros(256, np.uint8)

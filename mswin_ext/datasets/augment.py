@@ -51,11 +51,11 @@ class RandomScaleCrop(BaseTransform):
             if self.cat_max_ratio >= 1 or not redraws_left or self._is_mixed(masks["gt_seg_map"]):
                 break
 
-        step_x, step_y = width / new_width, height / new_height
-        to_source = np.array([[step_x, 0, (left + 0.5) * step_x - 0.5], [0, step_y, (top + 0.5) * step_y - 0.5]])
+        source_rows, (step_y, y) = _linear_sources(height, new_height, top, len(kept_rows))
+        source_columns, (step_x, x) = _linear_sources(width, new_width, left, len(kept_columns))
         img = cv2.warpAffine(
-            results["img"],
-            to_source,
+            results["img"][source_rows, source_columns],
+            np.array([[step_x, 0, x], [0, step_y, y]]),
             (len(kept_columns), len(kept_rows)),
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
             borderMode=cv2.BORDER_REPLICATE,
@@ -69,6 +69,14 @@ class RandomScaleCrop(BaseTransform):
         ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
         counts = np.bincount(flat[ends], np.diff(ends, prepend=-1), _IGNORED)[:_IGNORED]
         return bool(counts.any() and counts.max() / counts.sum() < self.cat_max_ratio)
+
+
+def _linear_sources(size: int, new_size: int, first: int, count: int) -> tuple[slice, tuple[float, float]]:
+    """The part of an axis that some positions of its linear resize read, with their step and their start in it."""
+    step = size / new_size
+    start = (first + 0.5) * step - 0.5
+    part = slice(max(int(start) - 1, 0), int(start + (count - 1) * step) + 3)
+    return part, (step, start - part.start)
 
 
 def _nearest_sources(size: int, new_size: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from mmseg.datasets import BaseSegDataset
 
 from mswin_ext.data.classes import pick_classes
 from mswin_ext.data.masks import IGNORE, MaskCoding, some
+from mswin_ext.datasets.augment import RandomScaleCrop
 from mswin_ext.datasets.loading import LoadMask, LoadPhoto
 from mswin_ext.errors import UserError
 
@@ -41,6 +43,10 @@ class SegDataset(BaseSegDataset):
         if reduce_zero_label:
             self._decline_shift()
         super().__init__(pipeline=self._with_our_loaders(list(pipeline)), **kwargs)
+        steps = self.pipeline.transforms
+        if [type(step) for step in steps[:3]] == [LoadPhoto, LoadMask, RandomScaleCrop]:
+            steps[0] = copy(steps[0])  # Another pipeline may share it.
+            steps[0].before_crop = True
         if image_root := image_root or self.data_prefix.get("img_path") or self.data_root:
             self._metainfo.setdefault("image_root", str(image_root))
 

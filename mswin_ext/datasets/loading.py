@@ -1,5 +1,7 @@
 """Pipeline steps that load photos and masks with the reader that the dataset check uses."""
 
+import os
+
 import cv2
 import numpy as np
 from mmcv.transforms import BaseTransform
@@ -7,19 +9,39 @@ from mmseg.registry import TRANSFORMS
 
 from mswin_ext.data.masks import read_mask, require_same_size
 from mswin_ext.data.photos import read_photo
+from mswin_ext.data.plain_png import PlainPng, open_plain_png
+
+
+class _UncutPhoto:
+    """Stands in for a BGR photo that is about to be cropped, and decodes only what that needs."""
+
+    def __init__(self, path: str, png: PlainPng) -> None:
+        self.path, self.png, self.shape = path, png, png.shape
+
+    def __getitem__(self, area: tuple[slice, slice]) -> np.ndarray:
+        pixels = self.png.pixels(*area)
+        return cv2.cvtColor(read_photo(self.path)[area] if pixels is None else pixels, cv2.COLOR_RGB2BGR)
 
 
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
     """Load `img_path` as displayed, into `img` (BGR), `img_shape` and `ori_shape`."""
 
+    # A dataset sets this if the next step to read the photo is `RandomScaleCrop`.
+    before_crop = False
+
     def __init__(self, to_float32: bool = False) -> None:
         self.to_float32 = to_float32
 
-    def transform(self, results: dict) -> dict:
-        photo = read_photo(results["img_path"])
+    def _load(self, path: str) -> np.ndarray | _UncutPhoto:
+        if self.before_crop and not self.to_float32 and (png := open_plain_png(path, channels=3)):
+            return _UncutPhoto(path, png)
+        photo = read_photo(path)
         photo = cv2.cvtColor(photo, cv2.COLOR_RGB2BGR, dst=photo)
-        results["img"] = photo.astype(np.float32) if self.to_float32 else photo
+        return photo.astype(np.float32) if self.to_float32 else photo
+
+    def transform(self, results: dict) -> dict:
+        results["img"] = photo = self._load(os.fspath(results["img_path"]))
         results["img_shape"] = results["ori_shape"] = photo.shape[:2]
         return results
 

@@ -1,11 +1,18 @@
 """The short cut gives Pillow's pixels, or leaves the file alone."""
 
+import struct
+import zlib
+
 import cv2
 import numpy as np
 import pytest
+from mmengine import init_default_scope
 from PIL import Image
+from support import draw_folder
 
-from mswin_ext.data.plain_png import read_plain_png
+from mswin_ext.data.plain_png import PlainPng, open_plain_png, read_plain_png
+from mswin_ext.datasets.folder import FolderDataset
+from mswin_ext.errors import UserError
 
 pytest.importorskip("imagecodecs")
 
@@ -45,3 +52,57 @@ def test_damage_never_gives_other_pixels(tmp_path):
         path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         found = read_plain_png(str(path), 1)
         assert found is None or np.array_equal(found, pixels)
+
+
+def write_rows(path, rows, size, channels):
+    """A PNG with these filtered rows, whatever they hold."""
+    chunks = [b"IHDR" + struct.pack(">II5B", *size, 8, channels - 1, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_any_rectangle_under_any_filters_is_pillows(tmp_path, channels):
+    rng, path = np.random.default_rng(0), tmp_path / "a.png"
+    for _ in range(200):
+        height, width = rng.integers(1, 30, 2)
+        rows = rng.integers(0, 256, (height, 1 + width * channels), np.uint8)
+        rows[:, 0] = rng.integers(rng.choice([0, 2]), 5, height)
+        write_rows(path, rows, (width, height), channels)
+        starts = rng.integers((height, width))
+        area = tuple(slice(start, start + rng.integers(1, 30)) for start in starts)
+        found = open_plain_png(str(path), channels).pixels(*area)
+        np.testing.assert_array_equal(found, np.asarray(Image.open(path))[area], strict=True)
+
+
+def test_damage_outside_the_rectangle_counts_too(tmp_path):
+    path, rows = tmp_path / "a.png", np.zeros((6, 9), np.uint8)
+    for damaged in (rows[:5], np.vstack([rows[:5], rows[5:] + 5])):
+        write_rows(path, damaged, (8, 6), 1)
+        assert open_plain_png(str(path), 1).pixels(slice(2), slice(2)) is None
+
+
+def cropping_dataset(root, *between):
+    init_default_scope("mmseg")
+    crop = dict(type="RandomScaleCrop", scale=None, ratio_range=(0.3, 3), crop_size=(20, 24))
+    steps = [dict(type="LoadImageFromFile"), dict(type="LoadAnnotations"), *between, crop]
+    return FolderDataset(data_root=str(root), split="train", pipeline=steps)
+
+
+def test_a_dataset_decodes_less_for_the_same_crops(tmp_path, monkeypatch):
+    root, areas, pixels = draw_folder(tmp_path), [], PlainPng.pixels
+    monkeypatch.setattr(PlainPng, "pixels", lambda png, *area: areas.append(area) or pixels(png, *area))
+    crops = []
+    for between, is_cut in (([lambda results: results], False), ([], True)):
+        dataset = cropping_dataset(root, *between)
+        np.random.seed(0)
+        crops.append([dataset[i % 4]["img"] for i in range(40)])
+        assert any(areas) == is_cut
+    np.testing.assert_equal(*crops)
+
+
+def test_a_photo_damaged_during_training_is_named(tmp_path):
+    dataset = cropping_dataset(draw_folder(tmp_path))
+    write_rows(tmp_path / "images/train/train0.png", np.zeros((47, 193), np.uint8), (64, 48), 3)
+    with pytest.raises(UserError, match=r"train0\.png is cut off or damaged"):
+        dataset[0]
