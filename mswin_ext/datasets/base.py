@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +11,10 @@ from mmseg.datasets import BaseSegDataset
 from mswin_ext.data.classes import pick_classes
 from mswin_ext.data.masks import IGNORE, MaskCoding, some
 from mswin_ext.datasets.augment import RandomScaleCrop
-from mswin_ext.datasets.loading import LoadMask, LoadPhoto
+from mswin_ext.datasets.loading import CROP_FOLLOWS, LoadMask, LoadPhoto
 from mswin_ext.errors import UserError
+
+_LOAD_THEN_CROP = [LoadPhoto, LoadMask, RandomScaleCrop]
 
 
 class SegDataset(BaseSegDataset):
@@ -43,10 +44,6 @@ class SegDataset(BaseSegDataset):
         if reduce_zero_label:
             self._decline_shift()
         super().__init__(pipeline=self._with_our_loaders(list(pipeline)), **kwargs)
-        steps = self.pipeline.transforms
-        if [type(step) for step in steps[:3]] == [LoadPhoto, LoadMask, RandomScaleCrop]:
-            steps[0] = copy(steps[0])  # Another pipeline may share it.
-            steps[0].before_crop = True
         if image_root := image_root or self.data_prefix.get("img_path") or self.data_root:
             self._metainfo.setdefault("image_root", str(image_root))
 
@@ -72,6 +69,13 @@ class SegDataset(BaseSegDataset):
             )
             coding = replace(coding, values=values, colours=colours)
         return {**info, "mask_coding": coding}
+
+    def prepare_data(self, idx: int) -> Any:
+        info = self.get_data_info(idx)
+        # For each sample, since the pipeline may be edited, or its steps used elsewhere.
+        if [type(step) for step in getattr(self.pipeline, "transforms", ())[:3]] == _LOAD_THEN_CROP:
+            info[CROP_FOLLOWS] = True
+        return self.pipeline(info)
 
     def _with_our_loaders(self, step: Any) -> Any:
         """A pipeline, or any part of one, with mmseg's two loading steps replaced."""

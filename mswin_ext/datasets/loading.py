@@ -11,6 +11,9 @@ from mswin_ext.data.masks import read_mask, require_same_size
 from mswin_ext.data.photos import read_photo
 from mswin_ext.data.plain_png import PlainPng, open_plain_png
 
+# A dataset sets this key in a sample if the next step to read its photo is `RandomScaleCrop`.
+CROP_FOLLOWS = "_crop_follows"
+
 
 class _UncutPhoto:
     """Stands in for a BGR photo that is about to be cropped, and decodes only what that needs."""
@@ -27,21 +30,18 @@ class _UncutPhoto:
 class LoadPhoto(BaseTransform):
     """Load `img_path` as displayed, into `img` (BGR), `img_shape` and `ori_shape`."""
 
-    # A dataset sets this if the next step to read the photo is `RandomScaleCrop`.
-    before_crop = False
-
     def __init__(self, to_float32: bool = False) -> None:
         self.to_float32 = to_float32
 
-    def _load(self, path: str) -> np.ndarray | _UncutPhoto:
-        if self.before_crop and not self.to_float32 and (png := open_plain_png(path, channels=3)):
+    def _load(self, path: str, crop_follows: bool) -> np.ndarray | _UncutPhoto:
+        if crop_follows and not self.to_float32 and (png := open_plain_png(path, channels=3)):
             return _UncutPhoto(path, png)
         photo = read_photo(path)
         photo = cv2.cvtColor(photo, cv2.COLOR_RGB2BGR, dst=photo)
         return photo.astype(np.float32) if self.to_float32 else photo
 
     def transform(self, results: dict) -> dict:
-        results["img"] = photo = self._load(os.fspath(results["img_path"]))
+        results["img"] = photo = self._load(os.fspath(results["img_path"]), results.pop(CROP_FOLLOWS, False))
         results["img_shape"] = results["ori_shape"] = photo.shape[:2]
         return results
 

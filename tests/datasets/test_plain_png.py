@@ -101,6 +101,15 @@ def test_a_dataset_decodes_less_for_the_same_crops(tmp_path, monkeypatch):
     np.testing.assert_equal(*crops)
 
 
+def test_a_pipeline_that_is_edited_or_stepped_through_gets_the_whole_photo(tmp_path):
+    dataset = cropping_dataset(draw_folder(tmp_path))
+    assert dataset[0]["img"].any()
+    found = dataset.pipeline.transforms[0](dataset.get_data_info(0))["img"]
+    np.testing.assert_array_equal(found, cv2.imread(str(tmp_path / "images/train/train0.png")))
+    dataset.pipeline.transforms.insert(2, lambda results: results["img"][:, :].fill(0) or results)
+    assert not dataset[0]["img"].any()
+
+
 def test_a_photo_damaged_during_training_is_named(tmp_path):
     dataset = cropping_dataset(draw_folder(tmp_path))
     write_rows(tmp_path / "images/train/train0.png", np.zeros((47, 193), np.uint8), (64, 48), 3)
