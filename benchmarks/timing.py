@@ -20,6 +20,8 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 # Two results agree if they differ by this share of their norm. In bf16, each side has its own rounding.
 TOLERANCE = 5e-2 if ON_GPU else 1e-3
+# A peer has compiled and tuned by then. Only we need more calls, to record CUDA graphs.
+PEER_WARM_UP = 3
 HEADER = (
     "| work | ours | start-up | stock | compiled | vs stock | vs compiled | peak GiB, ours / stock | ours / floor |\n"
     "|---|---|---|---|---|---|---|---|---|"
@@ -94,7 +96,7 @@ def race(
         if ON_GPU:
             torch.cuda.empty_cache()
         held = _held_by_graphs()
-        for _ in range(warm_up):
+        for _ in range(warm_up if name == "ours" else min(warm_up, PEER_WARM_UP)):
             seconds, result = timed(work)
             timing.warm_up.append(seconds)
         timing.peak, timing.held = 0 if ON_GPU else peak(), _held_by_graphs() - held
