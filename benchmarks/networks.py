@@ -19,14 +19,14 @@ from mswin_ext.apis.load import build_model
 from mswin_ext.apis.profile import multiply_adds
 from mswin_ext.layers.attention import WindowAttention
 from mswin_ext.models.precision import autocast, compute_dtype
-from mswin_ext.ops.replay import CALLS_BEFORE_CAPTURE
+from mswin_ext.ops import replay
 from mswin_ext.weights import fit_state
 
 # isort: split
 from mmseg.structures import SegDataSample
 
 # Rounds, calls in each, and calls to warm up with. On a GPU those reach past the capture of CUDA graphs.
-PLAN = (7, 5, CALLS_BEFORE_CAPTURE + 2) if ON_GPU else (5, 1, 1)
+PLAN = (5, 4, replay.CALLS_BEFORE_CAPTURE + 2) if ON_GPU else (5, 1, 1)
 Size = tuple[int, int]
 
 
@@ -127,17 +127,25 @@ def step_contenders(
     return {name: _step(m.train(), cfg, data, size) for name, m in models.items()}, ours, stock
 
 
-def training(config: str, batch: int, size: Size, compiled: bool) -> Iterator[str]:
+def training(config: str, batch: int, size: Size, compiled: bool, lean: bool = False) -> Iterator[str]:
+    """With `lean`, ours is timed again afterwards with `with_cp` in the neck and the head."""
     contenders, ours, stock = step_contenders(config, batch, size, compiled)
     start = deepcopy(stock.state_dict())
-    timings = race(contenders, *PLAN)
+    rows = {"": (timings := race(contenders, *PLAN))}
+    if lean:
+        replay._histories.clear()  # So that the graphs' memory is counted again.
+        for part in (*ours.neck.modules(), *ours.decode_head.modules()):
+            part.with_cp = True
+        rows[", with_cp"] = timings | race(dict(ours=contenders["ours"]), *PLAN)
     # Dropout makes the steps differ, so the networks are compared without it. That comes last, to leave all compiling
     # to the race.
     ours.load_state_dict(fit_state(ours, start, "stock"))
     stock.load_state_dict(start)
     data = _data(batch, size, ours.num_classes)
     race({name: partial(_predict, m.eval(), data) for name, m in dict(ours=ours, stock=stock).items()}, rounds=0)
-    yield row(f"training step, {config}, {batch} x {size[0]} x {size[1]}", timings, _floor(ours, size, 3 * batch))
+    floor = _floor(ours, size, 3 * batch)
+    for variant, timings in rows.items():
+        yield row(f"training step, {config}{variant}, {batch} x {size[0]} x {size[1]}", timings, floor)
 
 
 def prediction(config: str, size: Size, compiled: bool) -> Iterator[str]:

@@ -88,7 +88,7 @@ def run(*command, options=None, config=None):
         Path(config.name).write_text(f"_base_ = {str(config)!r}\ncustom_imports = {imports!r}", encoding="utf-8")
         command = [config.name if word is config else word for word in command]
     words = [*map(str, command), *(["--cfg-options", *(f"{k}={v}" for k, v in options.items())] if options else [])]
-    paths = os.pathsep.join(map(str, Path(__file__).resolve().parents[:2]))
+    paths = os.pathsep.join(map(str, filter(None, [*Path(__file__).resolve().parents[:2], os.getenv("PYTHONPATH")])))
     environment = dict(os.environ, PYTHON=sys.executable, PYTHONPATH=paths, OMP_NUM_THREADS="1")
     return subprocess.run(words, env=environment, capture_output=True, text=True, timeout=900, start_new_session=True)
 

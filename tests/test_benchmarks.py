@@ -23,7 +23,8 @@ def tiny(folder, head="MSwinPHead"):
 @pytest.mark.parametrize("head", ["MSwinPHead", "MSwinSHead", "MSwinCHead"])
 def test_the_stock_twins_agree_with_ours(head, benchmarks, tmp_path):
     networks, config = benchmarks.networks, tiny(tmp_path, head)
-    assert "x |" in next(networks.training(config, 2, (48, 64), compiled=False))
+    usual, lean = networks.training(config, 2, (48, 64), compiled=False, lean=True)
+    assert "x |" in usual and "with_cp" in lean
     _, ours, stock = networks.twins(config)
     image = torch.randn(2, 3, 45, 70, device=networks.DEVICE)
     torch.testing.assert_close(networks.with_sdpa(stock).eval()(image), ours.eval()(image), atol=2e-3, rtol=2e-3)
