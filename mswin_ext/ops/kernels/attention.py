@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from mswin_ext.ops.attention import plain
-from mswin_ext.ops.kernels import attention_hopper_jit as hopper_jit
 from mswin_ext.ops.kernels import attention_jit as jit
 from mswin_ext.ops.kernels.attention_settings import Setting, backward_settings, forward_settings, slot_count
 from mswin_ext.ops.kernels.launch import (
@@ -52,23 +51,19 @@ class _Problem:
         return first_working(key, lambda: settings(self.slots, self.block, cores), attempt)
 
 
-def _spread(table: Tensor, window: int, ordered: bool = False) -> Tensor:
-    heads, slots = table.shape[1], slot_count(window)
-    bias = table.new_empty(heads, slots, slots, dtype=torch.float32)
-    launch(jit.spread_bias, (ceil_div(slots**2, 512), heads), dense(table), bias, heads, window, slots, 512, ordered)
-    return bias
-
-
 @operator
 def _attention(qkv: Tensor, query: Tensor | None, table: Tensor, window: int, shift: int, scale: float) -> list[Tensor]:
+    heads, slots = table.shape[1], slot_count(window)
+    bias = qkv.new_empty(heads, slots, slots, dtype=torch.float32)
     out = qkv.new_empty(*qkv.shape[:3], qkv.shape[3] // (3 if query is None else 2))
     qkv, query = dense(qkv), dense(query)
-    problem = _Problem(qkv, query, table.shape[1], window, shift, scale)
-    lse = qkv.new_empty(problem.windows, problem.heads, problem.slots, dtype=torch.float32)
+    problem = _Problem(qkv, query, heads, window, shift, scale)
+    lse = bias.new_empty(problem.windows, heads, slots)
     if not is_fake(qkv):
-        tensors = qkv if query is None else query, qkv, _spread(table, window), out, lse
+        launch(jit.spread_bias, (ceil_div(slots**2, 512), heads), dense(table), bias, heads, window, slots, 512)
+        tensors = qkv if query is None else query, qkv, bias, out, lse
         problem.run(forward_settings, lambda setting: problem.launch(jit.attend, setting, *tensors))
-    return [out, lse]
+    return [out, bias, lse]
 
 
 @operator
@@ -76,34 +71,29 @@ def _attention_backward(
     d_out: Tensor,
     qkv: Tensor,
     query: Tensor | None,
-    table: Tensor,
     out: Tensor,
+    bias: Tensor,
     lse: Tensor,
     window: int,
     shift: int,
     scale: float,
 ) -> list[Tensor]:
-    (entries, heads), slots = table.shape, slot_count(window)
-    d_table = lse.new_empty(entries, heads)
+    heads, slots, entries = bias.shape[0], slot_count(window), (2 * window - 1) ** 2
+    d_table = bias.new_empty(entries, heads)
     d_maps = [t.new_empty(t.shape) for t in (qkv, query) if t is not None]
     if is_fake(qkv):
         return [d_table, *d_maps]
-    qkv, query, out, lse, d_out = map(dense, (qkv, query, out, lse, d_out))
+    qkv, query = dense(qkv), dense(query)
     problem = _Problem(qkv, query, heads, window, shift, scale)
+    tensors = qkv if query is None else query, qkv, *map(dense, (bias, out, lse, d_out)), d_maps[-1], d_maps[0]
 
-    def attempt(setting: Setting) -> None:
-        bias, walkers = _spread(table, window, bool(setting.hopper)), problem.grid(setting)[2]
-        partial = bias.new_zeros(walkers, heads, slots, slots)
-        tensors = qkv if query is None else query, qkv, bias, out, lse, d_out, d_maps[-1], d_maps[0], partial
-        if setting.hopper:
-            means = bias.new_empty(walkers, heads, slots)
-            problem.launch(hopper_jit.attend_backward, setting, *tensors, means, ATOMIC=setting.hopper == 1)
-        else:
-            problem.launch(jit.attend_backward, setting, *tensors, WHOLE=setting.whole, STAGES=setting.stages)
-        sizes = heads, window, slots, power_of_two(slots)
-        launch(jit.fold_bias, (ceil_div(entries, 16), heads), partial.sum(0), d_table, *sizes, bool(setting.hopper))
+    def attempt(setting: Setting) -> Tensor:
+        partial = bias.new_zeros(problem.grid(setting)[2], heads, slots, slots)
+        problem.launch(jit.attend_backward, setting, *tensors, partial, WHOLE=setting.whole, STAGES=setting.stages)
+        return partial
 
-    problem.run(backward_settings, attempt)
+    d_bias = problem.run(backward_settings, attempt).sum(0)
+    launch(jit.fold_bias, (ceil_div(entries, 16), heads), d_bias, d_table, heads, window, slots, power_of_two(slots))
     return [d_table, *d_maps]
 
 
@@ -112,8 +102,8 @@ class _Attention(torch.autograd.Function):
     def forward(
         ctx: Any, qkv: Tensor, query: Tensor | None, table: Tensor, window: int, shift: int, scale: float
     ) -> Tensor:
-        out, lse = _attention(qkv, query, table, window, shift, scale)
-        ctx.save_for_backward(qkv, query, table, out, lse)
+        out, bias, lse = _attention(qkv, query, table, window, shift, scale)
+        ctx.save_for_backward(qkv, query, out, bias, lse)
         ctx.settings, ctx.table_dtype = (window, shift, scale), table.dtype
         return out
 

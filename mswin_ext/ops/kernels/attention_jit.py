@@ -26,36 +26,25 @@ INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 SIZES = ["height", "width", "shift", "windows", "heads", "q_parts", "kv_parts"]
 
 
-@triton.jit
-def register_order(q, k, SLOTS: tl.constexpr):
-    """A pair's cell, if blocks of 16 keys by 8 queries lie as a warp holds a product: four numbers to a thread."""
-    return (k // 16 * (SLOTS // 8) + q // 8) * 128 + (k % 8 * 4 + q % 8 // 2) * 4 + k % 16 // 8 * 2 + q % 2
-
-
 @triton.jit(do_not_specialize=["heads"])
-def spread_bias(
-    table, bias, heads, WINDOW: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr, ORDERED: tl.constexpr,
-):  # fmt: skip
+def spread_bias(table, bias, heads, WINDOW: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr):
     """The table as (heads, SLOTS, SLOTS) scores, in which spare slots get no weight as keys."""
     head, pair = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     q, k = pair // SLOTS, pair % SLOTS
     entry = (q // WINDOW - k // WINDOW + WINDOW - 1) * (2 * WINDOW - 1) + q % WINDOW - k % WINDOW + WINDOW - 1
     value = tl.load(table + entry * heads + head, (q < WINDOW * WINDOW) & (k < WINDOW * WINDOW), 0.0)
     value = tl.where(k < WINDOW * WINDOW, value.to(tl.float32) * LOG2E, NEVER)
-    tl.store(bias + head * SLOTS * SLOTS + (register_order(q, k, SLOTS) if ORDERED else pair), value, q < SLOTS)
+    tl.store(bias + head * SLOTS * SLOTS + pair, value, q < SLOTS)
 
 
 @triton.jit(do_not_specialize=["heads"])
-def fold_bias(
-    d_bias, d_table, heads, WINDOW: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr, ORDERED: tl.constexpr,
-):  # fmt: skip
+def fold_bias(d_bias, d_table, heads, WINDOW: tl.constexpr, SLOTS: tl.constexpr, BLOCK: tl.constexpr):
     """Sums, for each entry of the table, the gradients of the pairs of tokens that share it."""
     head, entry, q = tl.program_id(1), tl.program_id(0) * 16 + tl.arange(0, 16), tl.arange(0, BLOCK)[None, :]
     y = q // WINDOW - entry[:, None] // (2 * WINDOW - 1) + WINDOW - 1
     x = q % WINDOW - entry[:, None] % (2 * WINDOW - 1) + WINDOW - 1
     inside = (q < WINDOW * WINDOW) & (y >= 0) & (y < WINDOW) & (x >= 0) & (x < WINDOW)
-    pair = register_order(q, y * WINDOW + x, SLOTS) if ORDERED else q * SLOTS + y * WINDOW + x
-    total = tl.sum(tl.load(d_bias + head * SLOTS * SLOTS + pair, inside, 0.0), 1)
+    total = tl.sum(tl.load(d_bias + (head * SLOTS + q) * SLOTS + y * WINDOW + x, inside, 0.0), 1)
     tl.store(d_table + entry * heads + head, total, entry < (2 * WINDOW - 1) * (2 * WINDOW - 1))
 
 

@@ -18,8 +18,6 @@ class Setting(NamedTuple):
     load: int
     # Whether a program of the backward pass takes whole windows.
     whole: bool = False
-    # Whether it is the backward pass of `attention_hopper_jit`.
-    hopper: int = 0
 
 
 # Fits any GPU that we support, in any dtype and at any head width.
@@ -54,5 +52,4 @@ def backward_settings(slots: int, block: int, cores: int) -> list[Setting]:
         best = Setting(slots, slots, 2, 3, 4, True) if slots <= 32 else Setting(64, 64, 4, 2, 2, True)
         return [best, best._replace(stages=1), SMALLEST]
     best = Setting(128, 32, 8, 2, 1, True)
-    streamed = [best, best._replace(k_tile=16), best._replace(k_tile=16, stages=1), SMALLEST]
-    return [Setting(32, 64, 4, 1, 2, True, 1), *streamed] if cores == 9 and slots == 144 else streamed
+    return [best, best._replace(k_tile=16), best._replace(k_tile=16, stages=1), SMALLEST]
