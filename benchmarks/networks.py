@@ -26,7 +26,7 @@ from mswin_ext.weights import fit_state
 from mmseg.structures import SegDataSample
 
 # Rounds, calls in each, and calls to warm up with. On a GPU those reach past the capture of CUDA graphs.
-PLAN = (5, 4, replay.CALLS_BEFORE_CAPTURE + 2) if ON_GPU else (5, 1, 1)
+PLAN = (7, 5, replay.CALLS_BEFORE_CAPTURE + 2) if ON_GPU else (5, 1, 1)
 Size = tuple[int, int]
 
 

@@ -29,18 +29,18 @@ def gpu_work(folder: Path, compiled: bool) -> dict[str, list[Rows]]:
     heads = [f"mswin_{head}_swin_b_cityscapes" for head in "psc"]
     return dict(
         attention=[partial(networks.attention, (6, 128, 256), compiled)],
-        step=[partial(networks.training, config, 6, crop, compiled, True) for config in heads],
+        step=[partial(networks.training, config, 6, crop, compiled, lean=True) for config in heads],
         small_step=[
             *(partial(networks.training, config, 2, crop, False) for config in heads),
             partial(networks.training, "mswin_p_swin_b_ade20k", 8, (512, 512), False),
         ],
-        train=[partial(commands.training_loop, folder, main, 6, crop, 200)],
+        train=[partial(commands.training_loop, folder, main, 6, crop, 300)],
         prediction=[partial(networks.prediction, main, frame, compiled)],
-        test=[partial(commands.testing, folder, main, 100, frame, False, 1)],
-        aug_test=[partial(commands.testing, folder, main, 8, frame, True, 1)],
+        test=[partial(commands.testing, folder, main, 100, frame, False)],
+        aug_test=[partial(commands.testing, folder, main, 10, frame, True)],
         backbone=[partial(networks.backbone, 8, (512, 512))],
         swinlab=[partial(networks.swinlab, 6, crop, frame)],
-        predict=[partial(commands.predicting, folder, main, *w) for w in ((200, (360, 480), 1), (24, frame, 1))],
+        predict=[partial(commands.predicting, folder, main, *work) for work in ((400, (360, 480)), (100, frame))],
     )
 
 
